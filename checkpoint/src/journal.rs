@@ -1,9 +1,12 @@
 //! Replicates a database's writes to a journal. The journal is then the durable copy, and the database is a cache.
 
+use std::fs;
+use std::path::Path;
+
 use rocksdb::WriteBatch;
 
 use crate::database::{Family, LAST_SYNCED};
-use crate::{Database, Digest, StoreError, Writes};
+use crate::{Access, Database, Digest, Purpose, StoreError, Writes};
 
 /// The approximate size limit of one batch of a dump.
 const DUMP_BATCH_BYTES: usize = 16 << 20;
@@ -35,6 +38,22 @@ impl Database {
     /// Passes every value to `take`, in batches that another database can [`apply`](Self::apply).
     pub fn dump(&self, take: &mut dyn FnMut(Batch) -> Result<(), StoreError>) -> Result<(), StoreError> {
         Family::ALL.into_iter().try_for_each(|family| self.dump_family(family, &[], take))
+    }
+
+    /// Dumps an app's database as it is at one moment, by way of a copy in the directory `copy`. Returns the number of
+    /// the first unit that the dump lacks.
+    pub fn dump_copy(
+        &self,
+        copy: &Path,
+        take: &mut dyn FnMut(Batch) -> Result<(), StoreError>,
+    ) -> Result<u64, StoreError> {
+        // If an earlier copy cannot be deleted, making the new one fails.
+        let _ = fs::remove_dir_all(copy);
+        self.copy_to(copy)?;
+        let dumped = Self::open(copy, Access::ReadOnly, Purpose::App)
+            .and_then(|copy| copy.dump(take).and_then(|()| copy.next_unit()));
+        let _ = fs::remove_dir_all(copy);
+        dumped
     }
 
     /// Like [`Self::dump`], for the keys that start with `prefix`.

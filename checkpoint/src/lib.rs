@@ -18,7 +18,7 @@ mod store;
 
 pub use amount::{Amount, Sum, Sums, Tally};
 pub use correction::{Correction, LookupOverride, SinkCorrection, UnitRuns};
-pub use database::{Access, Database, Purpose, StoreError, Writes};
+pub use database::{Access, Database, Purpose, Shipper, StoreError, Writes};
 pub use fail_points::{durable, fail_point};
 pub use handling::{Action, Edit, Handling, RejectId, RejectSet};
 pub use held::{Held, HeldField, HeldKey, HeldKind, HeldRecord, RecordConsumer, Revision};

@@ -44,6 +44,11 @@ impl RetentionClock {
         self.confirmed.min(self.wall)
     }
 
+    /// The latest time that may have been reached. Something that is dated with it cannot expire early.
+    pub fn latest(&self) -> i64 {
+        self.confirmed.max(self.wall)
+    }
+
     /// How much time has certainly passed since `time`.
     pub fn since(&self, time: i64) -> Duration {
         Duration::from_micros(self.now().saturating_sub(time).try_into().unwrap_or(0))

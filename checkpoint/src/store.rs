@@ -1,7 +1,7 @@
 //! One app's database: its commits, its ledger and its connector state.
 
 use parking_lot::Mutex;
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 use std::path::Path;
 use std::time::Duration;
 
@@ -85,6 +85,37 @@ fn duplicate_keys(entry: &LedgerEntry) -> impl Iterator<Item = Vec<u8>> {
     })
 }
 
+/// What a [`crate::Shipper`] must know of an app's database.
+impl Database {
+    fn head(&self) -> Result<Head, StoreError> {
+        self.get(HEAD)?.ok_or_else(|| StoreError::damaged("the record with the state's identity and totals is missing"))
+    }
+
+    pub fn state_id(&self) -> Result<u128, StoreError> {
+        Ok(self.head()?.id)
+    }
+
+    pub fn next_unit(&self) -> Result<u64, StoreError> {
+        Ok(self.head()?.next_unit)
+    }
+
+    /// Visits the ledger's entries of these units, in their order.
+    pub fn ledger_of(&self, units: Range<u64>, mut visit: impl FnMut(LedgerEntry)) -> Result<(), StoreError> {
+        self.scan_until(LEDGER, &units.start.to_be_bytes(), |_, value| {
+            let entry: LedgerEntry = codec::decode(value)?;
+            if entry.unit >= units.end {
+                return Ok(ControlFlow::Break(()));
+            }
+            visit(entry);
+            Ok(ControlFlow::Continue(()))
+        })
+    }
+
+    pub fn has_note(&self, key: &[u8]) -> Result<bool, StoreError> {
+        Ok(self.get_encoded(None, Family::Default, &[NOTES, key].concat())?.is_some())
+    }
+}
+
 impl AppStore {
     pub fn open(directory: &Path, access: Access) -> Result<Self, StoreError> {
         Self::of(Database::open(directory, access, crate::Purpose::App)?, access)
@@ -113,10 +144,12 @@ impl AppStore {
         &self.database
     }
 
+    pub fn database_mut(&mut self) -> &mut Database {
+        &mut self.database
+    }
+
     fn head(&self) -> Result<Head, StoreError> {
-        self.database
-            .get(HEAD)?
-            .ok_or_else(|| StoreError::damaged("the record with the state's identity and totals is missing"))
+        self.database.head()
     }
 
     pub fn id(&self) -> Result<u128, StoreError> {

@@ -4,11 +4,12 @@
 //! Any thread may read. Only one thread at a time may build, switch or collect.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Deref;
 use std::path::Path;
 use std::sync::{Arc, Weak};
 
 use millrace_checkpoint::codec::Added;
-use millrace_checkpoint::{Access, Batch, StoreError, Writes, codec};
+use millrace_checkpoint::{Access, Batch, Database, StoreError, Writes, codec};
 use parking_lot::Mutex;
 
 use crate::handle::DatabaseHandle;
@@ -156,6 +157,11 @@ impl LookupStorage {
             catalog.next_layer = catalog.next_layer.max(id + 1);
         }
         Ok(())
+    }
+
+    /// For a history, which records there what it has shipped. Its keys start with `~`.
+    pub fn database(&self) -> Result<impl Deref<Target = Database>, StoreError> {
+        self.handle.database()
     }
 
     pub fn copy_to(&self, directory: &Path) -> Result<(), StoreError> {

@@ -1,19 +1,19 @@
 //! What all nodes of a cluster share: its keys in etcd, and its objects in the store.
 
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use millrace_checkpoint::{LEDGER_RETENTION, RetentionClock, StoreError};
 use millrace_connectors::clock;
+use millrace_history::{Head, Objects};
 use millrace_runtime::StartError;
 use millrace_runtime::plan::{AppPlan, Layout};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::etcd::{Compare, Etcd, KeyValue, Op, encode};
-use crate::head::Head;
 use crate::keys::{Key, ShardId};
-use crate::objects::Objects;
 use crate::settings::Cluster;
 use crate::view::{Leased, View};
 
@@ -33,13 +33,18 @@ pub(super) struct FirstCommit {
     pub(super) at: i64,
 }
 
+/// The head of a log, from its key in etcd. A log without that key is empty.
+pub(super) fn head_of(stored: Option<&KeyValue>) -> Result<Head, StoreError> {
+    stored.map_or(Ok(Head::default()), |stored| Ok(Head { revision: stored.changed, ..stored.decode()? }))
+}
+
 /// A node's access to etcd and to the shared store.
 pub(super) struct ClusterClient {
     pub(super) cluster: Cluster,
     /// A random number that ties the store and the output directories to this cluster's keys in etcd.
     pub(super) id: u128,
     pub(super) etcd: Etcd,
-    pub(super) objects: Objects,
+    pub(super) objects: Arc<Objects>,
 }
 
 impl ClusterClient {
@@ -51,7 +56,7 @@ impl ClusterClient {
         loop {
             if let Some(id) = etcd.get(&key)?.as_ref().map(KeyValue::decode).transpose()? {
                 objects(id).get(MARKER[0], MARKER[1], &mut |_| Ok(()))?;
-                return Ok(Self { cluster: cluster.clone(), id, etcd, objects: objects(id) });
+                return Ok(Self { cluster: cluster.clone(), id, etcd, objects: Arc::new(objects(id)) });
             }
             let id = fastrand::u128(..);
             objects(id).create().and_then(|()| objects(id).put(MARKER[0], MARKER[1], &|_| Ok(())))?;
@@ -94,7 +99,7 @@ impl ClusterClient {
                 ("holders", shard_id) => drop(view.holders.insert(shard_id, leased(&stored)?)),
                 ("homes", shard_id) => drop(view.pins.insert(shard_id, stored.decode()?)),
                 ("paused", app) => _ = view.paused.insert(app),
-                ("lookups", _) => view.lookups = Head::of(Some(&stored))?,
+                ("lookups", _) => view.lookups = head_of(Some(&stored))?,
                 _ => {}
             }
         }

@@ -25,7 +25,7 @@ use millrace_runtime::{spool, state_paths};
 use crate::client::{ClusterClient, FirstCommit, MAX_CHANGES};
 use crate::etcd::Op;
 use crate::keys::{Key, ShardId};
-use crate::log::Log;
+use crate::log::ClusterLog;
 use crate::settings::Cluster;
 
 /// The server's state stays as it is, but its output directories then belong to the cluster. An import that was
@@ -56,7 +56,7 @@ pub fn import(apps: &[AppPlan], state: &Path, cluster: &Cluster) -> Result<(), S
         }
     }
     let lookups = LookupStorage::open(&state_paths::lookup_database(state), Access::ReadOnly)?;
-    Log::of_lookups(&client).begin_with(&|take| lookups.dump(take))?;
+    ClusterLog::of_lookups(&client).begin_with(&|take| lookups.dump(take))?;
     // From here on the single server refuses to start.
     apps.iter().try_for_each(|app| Stamp::new(&app.name, client.id).put_on(&app.output))?;
     let layouts = apps.iter().map(|app| client.put(Key::Layout(&app.name), &app.layout()));
@@ -142,7 +142,8 @@ fn upload_shard(
     store.narrow(|entry| shard_of(app, entry) == shard, totals)?;
     store.change_notes(&foreign_state_deletions(shard))?;
     store.change_notes(&[connector_state::put(connector_state::FAMILY.to_vec(), &whole.id()?)])?;
-    Log::of_shard(client, &ShardId { app: app.name.clone(), shard }).begin_with(&|take| store.database().dump(take))?;
+    ClusterLog::of_shard(client, &ShardId { app: app.name.clone(), shard })
+        .begin_with(&|take| store.database().dump(take))?;
     drop(store);
     std::fs::remove_dir_all(&directory).doing("delete", &directory)
 }

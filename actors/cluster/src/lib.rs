@@ -6,14 +6,12 @@
 
 mod client;
 mod etcd;
-mod head;
 mod import;
 mod keys;
 mod lease;
 mod log;
 mod lookups;
 mod node;
-mod objects;
 mod placement;
 mod replica;
 mod settings;

@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use millrace_checkpoint::StoreError;
+use millrace_history::{Head, Writer};
 use millrace_lookup::{LookupStorage, Switch};
 use millrace_runtime::lookup_manager::SharedLookups;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use crate::client::ClusterClient;
-use crate::head::{Head, Writer};
-use crate::log::{Log, SubmitOutcome};
+use crate::log::{ClusterLog, SubmitOutcome};
 use crate::view::View;
 
 /// How long a load waits for the other nodes to have it, in addition to the lease period of a node that has died.
@@ -21,7 +21,7 @@ const SPREAD_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Only the lookup manager changes these values.
 pub(crate) struct ClusterLookups {
-    log: Log,
+    log: ClusterLog,
     node: String,
     view: watch::Receiver<Arc<View>>,
     /// How much of the log this node's storage has.
@@ -32,7 +32,13 @@ pub(crate) struct ClusterLookups {
 
 impl ClusterLookups {
     pub(super) fn new(client: &Arc<ClusterClient>, node: &str, view: watch::Receiver<Arc<View>>) -> Self {
-        Self { log: Log::of_lookups(client), node: node.to_owned(), view, head: Mutex::default(), in_use: 0.into() }
+        Self {
+            log: ClusterLog::of_lookups(client),
+            node: node.to_owned(),
+            view,
+            head: Mutex::default(),
+            in_use: 0.into(),
+        }
     }
 
     pub(super) fn in_use(&self) -> u64 {
@@ -58,7 +64,7 @@ impl SharedLookups for ClusterLookups {
         let head = self.log.head()?;
         let has_more = head.last > had;
         if has_more {
-            storage.take_in(&|take| self.log.read(&head, had, take))?;
+            storage.take_in(&|take| self.log.entries.read(&head, had, take))?;
             *self.head.lock() = head;
         }
         Ok(has_more)
@@ -67,10 +73,13 @@ impl SharedLookups for ClusterLookups {
     fn switch(&self, storage: &LookupStorage, switches: &[Switch]) -> Result<(), StoreError> {
         let mut head = self.head.lock().clone();
         let log = &self.log;
-        let snapshot =
-            log.wants_snapshot(&head).then(|| log.snapshot(&head, &|take| storage.dump(take))).transpose()?;
+        let snapshot = log
+            .entries
+            .wants_snapshot(&head)
+            .then(|| log.entries.snapshot(&head, &|take| storage.dump(take)))
+            .transpose()?;
         storage.switch(switches, |dump| {
-            match log.submit(&log.propose(&head, snapshot, Writer::new(), dump)?, &[], &[], None)? {
+            match log.submit(&log.propose(&head, snapshot, Writer::random(), dump)?, &[], &[], None)? {
                 SubmitOutcome::Accepted(accepted) => {
                     head = accepted;
                     Ok(())
@@ -78,7 +87,7 @@ impl SharedLookups for ClusterLookups {
                 SubmitOutcome::Refused(_) => Err(StoreError::Preempted),
             }
         })?;
-        if let Some(Err(error)) = snapshot.map(|_| log.collect_garbage(&head)) {
+        if let Some(Err(error)) = snapshot.map(|_| log.entries.collect_garbage(&head, &[])) {
             tracing::warn!("cannot delete old lookups from the store, and will try again later: {error}");
         }
         *self.head.lock() = head;

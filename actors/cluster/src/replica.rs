@@ -2,22 +2,19 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread::JoinHandle;
 
-use millrace_checkpoint::{Access, Batch, Database, Digest, Journal, Outcome, Purpose, StoreError, fail_point};
+use millrace_checkpoint::{Batch, Database, Digest, Journal, Outcome, StoreError, fail_point};
 use millrace_connectors::clock;
-use millrace_connectors::disk::identity::if_present;
+use millrace_history::{Head, Snapshot, Task, Writer};
 use millrace_runtime::engine::ShardLog;
 use millrace_runtime::supervisor::RestartHistory;
 use parking_lot::Mutex;
 
 use crate::client::{ClusterClient, FirstCommit, MAX_CHANGES};
 use crate::etcd::Compare;
-use crate::head::{Head, Snapshot, Writer};
 use crate::keys::{Key, ShardId};
 use crate::lease;
-use crate::log::{Log, Proposal, SubmitOutcome};
+use crate::log::{ClusterLog, Proposal, SubmitOutcome};
 
 /// How many bytes of writes may wait in memory for the next commit. Beyond that, they get a log entry of their own.
 const MAX_BUFFERED_BYTES: usize = 32 << 20;
@@ -37,13 +34,13 @@ struct LogTail {
     writer: Writer,
     pending: Option<PendingEntry>,
     /// A thread that uploads a snapshot, or deletes the objects that a snapshot has replaced.
-    task: Option<JoinHandle<Option<Snapshot>>>,
+    task: Option<Task<Snapshot>>,
     /// An uploaded snapshot, which the next entry will name.
     snapshot: Option<Snapshot>,
 }
 
 pub(crate) struct Replica {
-    log: Log,
+    log: ClusterLog,
     shard_id: ShardId,
     epoch: i64,
     /// Whether the app has other shards, which must learn of this shard's files to recognize duplicates.
@@ -55,7 +52,6 @@ pub(crate) struct Replica {
     tail: Mutex<LogTail>,
     /// The supervisor's restart history, until it is saved in etcd.
     restart_history: Mutex<Option<RestartHistory>>,
-    is_closing: Arc<AtomicBool>,
 }
 
 impl Replica {
@@ -68,10 +64,10 @@ impl Replica {
         database: &Database,
         state: &Path,
     ) -> Result<Arc<Self>, StoreError> {
-        let log = Log::of_shard(client, &shard_id);
+        let log = ClusterLog::of_shard(client, &shard_id);
         let head = log.head()?;
-        log.read(&head, 0, &mut |batch| database.apply(&batch))?;
-        let tail = Mutex::new(LogTail { head, writer: Writer::new(), pending: None, task: None, snapshot: None });
+        log.entries.read(&head, 0, &mut |batch| database.apply(&batch))?;
+        let tail = Mutex::new(LogTail { head, writer: Writer::random(), pending: None, task: None, snapshot: None });
 
         let copy = lease::snapshot_copy(state);
         Ok(Arc::new(Self {
@@ -83,7 +79,6 @@ impl Replica {
             buffered: Mutex::default(),
             tail,
             restart_history: Mutex::default(),
-            is_closing: Arc::default(),
         }))
     }
 
@@ -101,8 +96,8 @@ impl Replica {
     /// Tries to commit the buffered writes and a finished snapshot, which saves the next holder work. No actor may be
     /// running.
     pub(super) fn close(&self) {
-        self.is_closing.store(true, Ordering::SeqCst);
         let tail = &mut *self.tail.lock();
+        tail.task.iter().for_each(Task::cancel);
         tail.finish_task();
         if tail.snapshot.is_some() || self.buffered.lock().1 > 0 {
             let _ = self.append(tail, None, &[]);
@@ -125,7 +120,7 @@ impl Replica {
     ) -> Result<(), StoreError> {
         if tail.pending.is_some() {
             return Err(StoreError::Unavailable("the outcome of the last commit is not known yet".into()));
-        } else if tail.task.as_ref().is_some_and(JoinHandle::is_finished) {
+        } else if tail.task.as_ref().is_some_and(Task::is_finished) {
             tail.finish_task();
         }
         let (buffered, _) = std::mem::take(&mut *self.buffered.lock());
@@ -141,7 +136,7 @@ impl Replica {
                 self.submit_pending(tail, database)
             }
             Err(error) => {
-                tail.writer = Writer::new();
+                tail.writer = Writer::random();
                 self.put_back(buffered);
                 Err(error)
             }
@@ -170,14 +165,14 @@ impl Replica {
                     let log = self.log.clone();
                     let head = head.clone();
                     tail.snapshot = None;
-                    tail.begin_task(move || log.collect_garbage(&head).map(|()| None));
+                    tail.task = Some(Task::cleaning(move || log.entries.collect_garbage(&head, &[])));
                 }
                 tail.head = head;
                 tail.pending = None;
                 Ok(())
             }
             SubmitOutcome::Refused(Some(holder)) if holder.created == self.epoch => {
-                tail.writer = Writer::new();
+                tail.writer = Writer::random();
                 self.put_back(tail.pending.take().map(|refused| refused.buffered).unwrap_or_default());
                 Err(StoreError::Preempted)
             }
@@ -187,46 +182,11 @@ impl Replica {
             }
         }
     }
-
-    /// The copy may have buffered writes that the log does not have yet. A database after a crash may have those too.
-    fn begin_snapshot(&self, tail: &mut LogTail, database: &Database) {
-        let unavailable = |error: std::io::Error| StoreError::Unavailable(error.to_string());
-        let copied = if_present(std::fs::remove_dir_all(&self.copy))
-            .map_err(unavailable)
-            .and_then(|_| database.copy_to(&self.copy));
-        let log = self.log.clone();
-        let head = tail.head.clone();
-        let copy = self.copy.clone();
-        let is_closing = self.is_closing.clone();
-        tail.begin_task(move || {
-            let database = copied.and_then(|()| Database::open(&copy, Access::ReadOnly, Purpose::App))?;
-            let is_closing = || is_closing.load(Ordering::SeqCst);
-            let snapshot = log.snapshot(&head, &|take| {
-                database.dump(&mut |batch| if is_closing() { Err(StoreError::Preempted) } else { take(batch) })
-            });
-            drop((database, std::fs::remove_dir_all(&copy)));
-            if snapshot.is_err() && is_closing() { Ok(None) } else { snapshot.map(Some) }
-        });
-    }
 }
 
 impl LogTail {
-    /// A task that fails costs only space in the store, and time at the next takeover.
-    fn begin_task(&mut self, work: impl FnOnce() -> Result<Option<Snapshot>, StoreError> + Send + 'static) {
-        let work = || {
-            work()
-                .inspect_err(|error| {
-                    tracing::warn!(
-                        "cannot replace old commits in the store with a snapshot, and will try again later: {error}"
-                    )
-                })
-                .ok()?
-        };
-        self.task = std::thread::Builder::new().name("snapshot".into()).spawn(work).ok();
-    }
-
     fn finish_task(&mut self) {
-        self.snapshot = self.task.take().and_then(|task| task.join().ok()?).or(self.snapshot);
+        self.snapshot = self.task.take().and_then(|mut task| task.join().ok()?).or(self.snapshot);
     }
 }
 
@@ -243,8 +203,9 @@ impl Journal for Replica {
     fn commit(&self, database: &Database, batch: Batch, files: &[(Digest, u64)]) -> Result<(), StoreError> {
         let tail = &mut *self.tail.lock();
         self.append(tail, Some((database, batch)), files)?;
-        if tail.task.is_none() && self.log.wants_snapshot(&tail.head) {
-            self.begin_snapshot(tail, database);
+        if tail.task.is_none() && self.log.entries.wants_snapshot(&tail.head) {
+            let task = Task::snapshot(&self.log.entries, &tail.head, database, &self.copy, |snapshot, _| Ok(snapshot));
+            tail.task = Some(task);
         }
         Ok(())
     }

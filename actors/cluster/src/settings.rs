@@ -5,23 +5,16 @@ use std::path::Path;
 use std::time::Duration;
 
 use millrace_config::{Kind, Node, Opt};
-use millrace_connectors::s3::Bucket;
+use millrace_history::{SNAPSHOT_AFTER, STORE_KIND, StoreConfig, read_snapshot_after};
 use millrace_runtime::plan::{AppError, directory_of, read_document};
 
 use crate::etcd::{self, EtcdConfig};
-use crate::objects::StoreConfig;
-
-const DIRECTORY: Opt = Opt::new("directory", Kind::Text, "A directory that all nodes share.");
-const BUCKET: Opt = Opt::new("s3", Kind::Map(Bucket::OPTIONS), "A place in a bucket.");
 
 const NAME: Opt = Opt::new("name", Kind::Text, "The cluster's name. Its keys in etcd start with /millrace/<name>/.");
 const ETCD: Opt = Opt::new("etcd", Kind::Map(etcd::OPTIONS), "How to reach etcd.");
-const STORE: Opt =
-    Opt::new("store", Kind::Variant(|| vec![DIRECTORY, BUCKET]), "Where commits, snapshots and lookups are kept.");
+const STORE: Opt = Opt::new("store", STORE_KIND, "Where commits, snapshots and lookups are kept.");
 const LEASE: Opt =
     Opt::new("lease", Kind::Duration, "How long a node may be silent before its shards move.").default("10s");
-const SNAPSHOT_AFTER: Opt =
-    Opt::new("snapshot_after", Kind::Size, "How much a shard writes before it makes a snapshot.").default("128MiB");
 
 /// etcd counts a lease in seconds, and by default grants none below two.
 const LEASE_SECONDS: std::ops::RangeInclusive<u64> = 2..=3600;
@@ -49,13 +42,7 @@ impl Cluster {
         let options = root.fields(&[NAME, ETCD, STORE, LEASE, SNAPSHOT_AFTER])?;
         let name = options.required(NAME).and_then(Node::name);
         let etcd = options.required(ETCD).and_then(|etcd| EtcdConfig::read(etcd, base));
-        let store = options.required(STORE).and_then(|store| match store.variant("store", &[DIRECTORY, BUCKET])? {
-            ("directory", directory) if directory.text()?.contains("://") => {
-                directory.refuse("this is a URL, and not a directory", "for a bucket, write `s3: { url: ... }`")
-            }
-            ("directory", directory) => Some(StoreConfig::Directory(base.join(directory.text()?))),
-            (_, s3) => Bucket::read(s3.fields(Bucket::OPTIONS)?, base).map(StoreConfig::Bucket),
-        });
+        let store = options.required(STORE).and_then(|store| StoreConfig::read(store, base));
         let lease = options.value(LEASE, |lease| {
             let is_possible =
                 |period: &Duration| LEASE_SECONDS.contains(&period.as_secs()) && period.subsec_nanos() == 0;
@@ -63,13 +50,13 @@ impl Cluster {
                 .filter(is_possible)
                 .or_else(|| lease.refuse("a lease is whole seconds, from 2s to 1h", ""))
         });
-        let snapshot_after = options.value(SNAPSHOT_AFTER, |size| size.size(1 << 20..=512 << 20));
+        let snapshot_after = read_snapshot_after(options);
         Some(Self {
             name: name?.to_owned(),
             etcd: etcd?,
             store: store?,
             lease_period: lease?,
-            snapshot_after: snapshot_after? as u64,
+            snapshot_after: snapshot_after?,
         })
     }
 }

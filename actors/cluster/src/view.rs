@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use millrace_history::Head;
 use serde::{Deserialize, Serialize};
 
 use crate::etcd::EtcdLeaseId;
-use crate::head::Head;
 
 /// What a node publishes about itself. The names in its JSON are stored in etcd.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]

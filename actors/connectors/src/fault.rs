@@ -40,9 +40,9 @@ impl From<StoreError> for Fault {
         match error {
             StoreError::Unavailable(_) => Self::Retryable(error.to_string()),
             StoreError::Damaged(_) => {
-                Self::Fatal(format!("{error}. Keep a copy of it, and `millrace restore` a backup"))
+                Self::Fatal(format!("{error}. Keep a copy of it, and `millrace restore` its history or a backup"))
             }
-            StoreError::UnknownFormat { .. } => Self::Fatal(error.to_string()),
+            StoreError::UnknownFormat { .. } | StoreError::Superseded(_) => Self::Fatal(error.to_string()),
             StoreError::Preempted => Self::Rollback,
         }
     }

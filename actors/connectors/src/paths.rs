@@ -17,6 +17,13 @@ pub fn next_name(unit: u64, name: &[u8]) -> Vec<u8> {
     numbered(unit).bytes().chain([b'_']).chain(name.iter().copied()).take(MAX_NAME_BYTES).collect()
 }
 
+/// Undoes [`next_name`]: returns the unit, and the name after the prefix.
+pub fn prefixed_unit(name: &OsStr) -> Option<(u64, &OsStr)> {
+    let (digits, rest) = name.as_bytes().split_at_checked(numbered(0).len())?;
+    let unit = str::from_utf8(digits).ok()?.parse().ok()?;
+    Some((unit, OsStr::from_bytes(rest.strip_prefix(b"_")?)))
+}
+
 /// Like [`next_name`], with a time as the prefix, for a file that belongs to no unit.
 pub fn dated_name(micros: i64, name: &OsStr) -> OsString {
     let time = millrace_formats::value::instant(micros).strftime("%Y%m%dT%H%M%S%.6fZ_").to_string();
@@ -70,6 +77,16 @@ pub fn marked_unit(name: &str) -> Option<u64> {
 /// An operator creates this file to let the app continue although committed output is lost.
 pub fn waiver(output: &Path) -> PathBuf {
     staging(output).join("lost")
+}
+
+/// The list of the output files that the last restore from a history has brought back.
+pub fn restored_list(output: &Path) -> PathBuf {
+    staging(output).join("restored")
+}
+
+/// Where the restore of a backup puts the later output, which is written again from this unit on.
+pub fn withdrawn(output: &Path, unit: u64) -> PathBuf {
+    output.join(".withdrawn").join(numbered(unit))
 }
 
 /// The two temporary names of a file that moves into `directory`: while it is being copied from another file system,

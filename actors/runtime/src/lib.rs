@@ -9,6 +9,7 @@ mod audit;
 mod correction;
 pub mod engine;
 mod errors;
+mod history;
 mod ledger_row;
 pub mod lookup_manager;
 mod meters;
@@ -40,13 +41,15 @@ pub use millrace_checkpoint::{Books, StepBooks};
 pub use millrace_formats::{Compression, CustomDecoder, Inspection, Type, inspect, register_decoder};
 pub use millrace_operators::{CustomStep, Value, register_step};
 pub use observe::{
-    AppState, AppStatus, Column, Files, HistoryPoint, SampleRow, Sampling, SinkLag, SourceStatus, StreamSample,
+    AppState, AppStatus, Column, Files, HistoryPoint, HistoryStatus, SampleRow, Sampling, SinkLag, SourceStatus,
+    StreamSample,
 };
 pub use offline::{
     AmountReport, CorrectionGoal, CorrectionReport, CorrectionRequest, Job, Rejection, Rerun, RerunRequest, Runner,
     SinkReport, Trial, TrialResult, ask as ask_state, forget_sender, outdated_segments, plan_edits,
     work_out_corrections,
 };
+pub use offline::{BackupChoices, RestoredApp, Rewound, restore_backup, restore_history};
 pub use plan::{AppError, AppPlan, Outline, OutlineNode};
 pub use senders::{Gap, SenderStatus};
 pub use server::{AggregatePage, AggregateQuery, Options, Posted, Posting, RetriedFiles, RunProgress, Server, Task};

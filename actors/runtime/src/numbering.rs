@@ -117,6 +117,19 @@ pub(crate) fn load(sinks: &[SinkPlan], store: &AppStore) -> Result<Vec<Counters>
     store.change_notes(&changes).map(|()| counters)
 }
 
+/// Whether the sink has a sequence that goes on from its stored counters, since its `first_sequence` has not changed.
+pub(crate) fn goes_on_counting(sink: &SinkPlan, store: &AppStore) -> Result<bool, StoreError> {
+    let Some(sequence) = &sink.sequence else { return Ok(false) };
+    let listed = sequence.first_by_key.iter().map(|(key, first)| (key.as_str(), *first));
+    for (key, first) in listed.chain([("", sequence.first)]) {
+        let stored = store.note::<Numbering>(&stored_key(&stored_name(&sink.name, sequence, key)))?;
+        if stored.is_none_or(|stored| stored.first != first) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
 /// Leaves so many numbers of each sink's sequence unused.
 pub(crate) fn skip_numbers(store: &AppStore, count: u64) -> Result<(), StoreError> {
     let skipped = |(sink, numbering): (Vec<u8>, Numbering)| {

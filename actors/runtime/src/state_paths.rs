@@ -7,6 +7,11 @@ use millrace_connectors::paths;
 
 use crate::plan::{AppPlan, Shard};
 
+const TRAIL: &str = "trail";
+/// The folders in the directory of an app's database that go to its history. A file in them may grow or be deleted, and
+/// only recovery may cut it. What a commit names must be written before the commit, and deleted only after a later one.
+pub(crate) const SHIPPED_FOLDERS: &[&str] = &[TRAIL];
+
 /// The directory of the listeners' journal. A shard's is on the shared file system, where the next node to run it finds
 /// it.
 pub fn listener_journal(app: &AppPlan, state: &Path) -> PathBuf {
@@ -43,7 +48,12 @@ pub(crate) fn corrections(state: &Path, app: &str) -> PathBuf {
 }
 
 pub fn trail(state: &Path, app: &str) -> PathBuf {
-    app_database(state, app).join("trail")
+    app_database(state, app).join(TRAIL)
+}
+
+/// Where a backup has the app's spools.
+pub(crate) fn backed_up_spools(backup: &Path, app: &str) -> PathBuf {
+    backup.join("spools").join(app)
 }
 
 pub(crate) fn alerts(state: &Path) -> PathBuf {

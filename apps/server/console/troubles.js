@@ -39,6 +39,7 @@ export function troublesOf(app, actors, segments, history, cluster) {
       `The sink ${sink} is behind by ${count(units, "unit")}: ${cause ?? "it is catching up."}`,
     );
   }
+  if (app.history?.cause) add("bad", `The history is ${span(app.history.lag_seconds)} behind: ${app.history.cause}`);
   if (app.reload_error) add("warn", `The last reload was refused, so the app runs as it was: ${app.reload_error}`);
   if (app.last_failed_file) add("warn", `The file ${app.last_failed_file}`, "files", { outcome: "failed" });
   for (const { name, backlog_files, backlog_age_seconds: age, missing_files, silent } of app.sources) {

@@ -1,4 +1,4 @@
-//! `backup` and `restore`.
+//! `backup`.
 
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Seek};
@@ -42,19 +42,7 @@ pub(crate) fn backup(BackupOptions { file, url, state, json }: &BackupOptions) -
     Ok(())
 }
 
-pub(crate) fn restore(file: &Path, state: &Path) -> Result<(), Failure> {
-    let contents = millrace_runtime::restore(file, state)?;
-    say(format_args!("Restored {} into {}", file.display(), state.display()));
-    list(&contents);
-    say("\nThe restored state has no unit after the backup, so each app is paused. Before you resume it:\n\
-         1. Send the lookup loads since the backup again.\n\
-         2. Move the input that was archived since the backup back into the input directory.\n\
-         3. Delete all output that was written after the backup, database rows too. It is written again under\n   \
-         new numbers.");
-    Ok(())
-}
-
-fn list(contents: &BackupManifest) {
+pub(crate) fn list(contents: &BackupManifest) {
     for (app, AppBackup { last_unit, taken_at, next_unit }) in &contents.apps {
         let taken_at = jiff::Timestamp::from_second(*taken_at).unwrap_or_default();
         let next = next_unit.map(|unit| format!("; it goes on with unit {unit}")).unwrap_or_default();

@@ -20,6 +20,7 @@ mod reconcile;
 mod rejects;
 mod reprocess;
 mod rerun;
+mod restore;
 mod run;
 mod signals;
 mod status;
@@ -53,7 +54,7 @@ pub fn main() -> ExitCode {
         Command::Rerun(options) => rerun::rerun(&options),
         Command::Inspect(options) => inspect::inspect(options),
         Command::Backup(options) => backup::backup(&options),
-        Command::Restore { file, state } => backup::restore(&file, &state),
+        Command::Restore(options) => restore::restore(&options),
         Command::Init(options) => authoring::init(&options),
         Command::Preview(options) => authoring::preview(&options),
         Command::Test(options) => authoring::test(&options),

@@ -69,6 +69,10 @@ fn app_notes(app: &AppStatus) -> Vec<(String, String)> {
         let cause = lag.cause.as_deref().unwrap_or("it is catching up");
         notes.push((format!("units that wait for the sink {sink}"), format!("{}; {cause}", lag.units)));
     }
+    if let Some(history) = app.history.as_ref().filter(|history| history.lag_seconds > 0 || history.cause.is_some()) {
+        let cause = history.cause.as_deref().unwrap_or("an upload is running");
+        notes.push(("seconds that the history is behind".into(), format!("{}; {cause}", history.lag_seconds)));
+    }
     notes.extend(app.sources.iter().map(|source| (format!("files of {}", source.name), source_note(source))));
     notes
 }

@@ -18,6 +18,9 @@ pub enum StoreError {
     /// Another node has committed first. Nothing was written, and the caller must build its write again.
     #[error("another node committed first")]
     Preempted,
+    /// The history does not continue this state, so nothing that the state commits may leave the server.
+    #[error("{0}")]
+    Superseded(String),
 }
 
 impl StoreError {

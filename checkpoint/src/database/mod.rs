@@ -3,13 +3,15 @@
 mod acknowledged;
 mod error;
 mod purpose;
+mod queue;
 mod read;
 mod write;
 
 use std::ffi::OsStr;
+use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use rocksdb::{ColumnFamily, DB, DBRecoveryMode, DEFAULT_COLUMN_FAMILY_NAME};
@@ -21,6 +23,7 @@ use error::{read_error, unavailable};
 pub(crate) use acknowledged::LAST_SYNCED;
 pub use error::StoreError;
 pub use purpose::Purpose;
+pub use queue::Shipper;
 pub use write::Writes;
 
 /// A column family. A blob file is never rewritten, and is deleted with its last value. So long-lived values are kept
@@ -60,6 +63,9 @@ pub struct Database {
     journal: Option<Arc<dyn Journal>>,
     /// `None` in a read-only database.
     acknowledged: Option<Mutex<Acknowledged>>,
+    /// The numbers of the writes that wait for the history, if there is one.
+    queue: Option<Mutex<Range<u64>>>,
+    shipper: OnceLock<Arc<dyn Shipper>>,
 }
 
 /// A directory's device and inode.
@@ -127,13 +133,17 @@ impl Database {
         options.create_if_missing(access == Access::CreateIfMissing);
         options.create_missing_column_families(access == Access::CreateIfMissing);
         options.set_wal_recovery_mode(recovery);
-        let families = Family::ALL.map(|family| (family.name(), options.clone()));
+        let queue = (access != Access::ReadOnly && queue::exists(&options, directory)).then_some(queue::FAMILY);
+        let families = Family::ALL.map(Family::name).into_iter().chain(queue).map(|name| (name, options.clone()));
         let opened = match access {
             Access::ReadOnly => DB::open_cf_with_opts_for_read_only(&options, directory, families, false),
             _ => DB::open_cf_with_opts(&options, directory, families),
         };
         let rocks = opened.map_err(|error| read_error(directory, error))?;
-        let database = Self { rocks, directory_id: Self::directory_id(directory)?, journal: None, acknowledged: None };
+        let directory_id = Self::directory_id(directory)?;
+        let mut database =
+            Self { rocks, directory_id, journal: None, acknowledged: None, queue: None, shipper: OnceLock::new() };
+        database.queue = database.read_queue()?;
         if database.last_synced()? < acknowledged.unwrap_or(0) {
             return Err(StoreError::damaged(format!("{} has lost writes that were on disk", directory.display())));
         }
@@ -183,7 +193,12 @@ impl Database {
     /// Copies every value into another database. Unlike `copy_to`, this works while a server has this database open.
     pub fn pour_into(&self, other: &Self) -> Result<(), StoreError> {
         self.dump(&mut |batch| other.apply(&batch))?;
-        Ok(other.rocks.flush_wal(true)?)
+        other.sync()
+    }
+
+    /// Makes the writes so far durable, except those that bypass the log.
+    pub fn sync(&self) -> Result<(), StoreError> {
+        Ok(self.rocks.flush_wal(true)?)
     }
 
     /// Frees the disk space of deleted values. It rewrites the keys, but no blob file.

@@ -56,11 +56,21 @@ impl Database {
         self.scan_from(None, Family::Default, prefix, &[], |key, value| visit(key, value).map(ControlFlow::Continue))
     }
 
+    /// Like `scan`, from the key `prefix + first` until `visit` breaks.
+    pub fn scan_until(
+        &self,
+        prefix: &[u8],
+        first: &[u8],
+        visit: impl FnMut(&[u8], &[u8]) -> Result<ControlFlow<()>, StoreError>,
+    ) -> Result<(), StoreError> {
+        self.scan_from(None, Family::Default, prefix, first, visit)
+    }
+
     pub(crate) fn snapshot(&self) -> Snapshot<'_> {
         self.rocks.snapshot()
     }
 
-    /// Like `scan`, from the key `prefix + first` until `visit` breaks.
+    /// Like `scan_until`, in any family and as of any snapshot.
     pub(crate) fn scan_from(
         &self,
         as_of: Option<&Snapshot>,

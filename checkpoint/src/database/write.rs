@@ -23,6 +23,10 @@ impl Writes {
         self.batch.put(key, codec::encode(value));
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.batch.is_empty()
+    }
+
     pub fn bytes(&self) -> usize {
         self.batch.size_in_bytes()
     }
@@ -48,8 +52,8 @@ impl Database {
         }
     }
 
-    /// Applies all of `writes` or none, and returns once they are on disk. After an error the outcome is unknown.
-    /// `step` names the fail points around it.
+    /// Applies all of `writes` or none, and returns once they are on disk, and in the history if there is one. After an
+    /// error the outcome is unknown. `step` names the fail points around it.
     pub fn write_synced(&self, step: &str, writes: Writes) -> Result<(), StoreError> {
         match &self.journal {
             Some(journal) => durable(step, || journal.commit(self, writes.batch(), &writes.files))?,
@@ -58,8 +62,12 @@ impl Database {
         if fail_point(step, "") {
             return Err(StoreError::Unavailable("a fail point has lost the answer".into()));
         }
-        // RocksDB keeps writing to its open files after the directory has been deleted or moved, and such a write is
-        // lost.
+        self.check_directory()?;
+        self.ship()
+    }
+
+    /// RocksDB keeps writing to its open files after the directory has been deleted or moved, and such a write is lost.
+    pub fn check_directory(&self) -> Result<(), StoreError> {
         match Self::directory_id(self.rocks.path())? == self.directory_id {
             true => Ok(()),
             false => Err(StoreError::Unavailable(format!("{} has been replaced", self.rocks.path().display()))),
@@ -73,7 +81,7 @@ impl Database {
         writes.put(LAST_SYNCED, &acknowledged.next());
         let mut options = WriteOptions::default();
         options.set_sync(true);
-        durable(step, || self.rocks.write_opt(writes.batch, &options))?;
+        durable(step, || self.write_queued(writes.batch, &options))?;
         acknowledged.advance().map_err(unavailable(self.rocks.path()))
     }
 
@@ -82,7 +90,7 @@ impl Database {
         let noted = self.journal.as_ref().map(|journal| (journal, writes.batch()));
         // Write before telling the journal, so that a copy of the database has everything that the journal has
         // committed.
-        durable(step, || self.rocks.write(writes.batch))?;
+        durable(step, || self.write_queued(writes.batch, &WriteOptions::default()))?;
         noted.map_or(Ok(()), |(journal, batch)| journal.note(batch))
     }
 

@@ -27,7 +27,7 @@ pub use source::{
     AfterReading, Capabilities, CutLimits, FileRules, InputKind, Once, SourceKind, SourceOptions, SourceSpec,
 };
 pub use source_config::{
-    Conflict, FailedUnit, NOTHING_READ, Retry, SourceConfig, StateMismatch, StoreAccess, WaitingFiles,
+    Conflict, FailedUnit, NOTHING_READ, Retry, Rewind, SourceConfig, StateMismatch, StoreAccess, WaitingFiles,
 };
 pub use source_context::{Engine, Permit, SourceContext};
 pub use split::{Ack, Content, Directory, InputFile, Split, StreamItem};

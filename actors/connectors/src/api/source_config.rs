@@ -10,6 +10,7 @@ use millrace_operators::ALL_READ;
 
 use super::{AppContext, AppView, Capabilities, InputFile, Resources, SourceContext, SourceSpec};
 use crate::clock;
+use crate::disk::relocation::Relocation;
 use crate::fault::Fault;
 
 /// The value of "read up to this time" for a source that cannot promise anything yet.
@@ -83,6 +84,12 @@ pub trait SourceConfig: Any + Send + Sync {
         Ok(Retry::Nothing)
     }
 
+    /// What must be done so that it reads again all that came after a backup. `store` is the backup's state, and
+    /// `taken_at` its time, in seconds since the epoch. It changes nothing.
+    fn rewind(&self, _: &dyn AppView, _store: &AppStore, _taken_at: i64) -> Result<Rewind, Fault> {
+        Ok(Rewind::Impossible("the other side does not repeat what it has delivered".into()))
+    }
+
     /// Counts its backlog, for operators. It is called on a thread of its own, also while the app is stopped.
     fn waiting_files(&self, _: &dyn AppView, _: &Resources, _: &dyn StoreAccess) -> WaitingFiles {
         WaitingFiles::default()
@@ -93,6 +100,13 @@ pub trait SourceConfig: Any + Send + Sync {
     fn read_until(&self, _: AppContext, _began: i64, is_caught_up: bool) -> i64 {
         if is_caught_up { ALL_READ } else { NOTHING_READ }
     }
+}
+
+pub enum Rewind {
+    /// These files must be moved back. A source that goes on from the position in its state has none.
+    Files(Vec<Relocation>),
+    /// With the reason.
+    Impossible(String),
 }
 
 /// A conflict between a source and another part of its app.

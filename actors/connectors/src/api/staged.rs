@@ -6,7 +6,7 @@ use std::io::{self, BufRead, BufReader, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use millrace_checkpoint::{LedgerEntry, Output, durable};
+use millrace_checkpoint::{AppStore, LedgerEntry, Output, durable};
 
 use super::AppView;
 use crate::disk::identity::if_present;
@@ -38,6 +38,8 @@ pub struct Staged {
     /// The name of the unit's input, for the lines of refused rows.
     input: Option<String>,
     refusals: Option<BufWriter<File>>,
+    /// Whether an earlier attempt had left refused rows, which the history may have.
+    had_refusals: bool,
     heartbeat: Heartbeat,
 }
 
@@ -66,6 +68,7 @@ impl Staged {
             output: output.clone(),
             input: entry.file().map(|(_, name)| String::from_utf8_lossy(name).into_owned()),
             refusals: None,
+            had_refusals: false,
             heartbeat,
         }
     }
@@ -80,7 +83,7 @@ impl Staged {
 
     /// Opens the file for a new attempt, and deletes the refused rows that an earlier attempt has recorded.
     pub fn open(&mut self) -> io::Result<BufReader<HeartbeatReader>> {
-        delete(&self.beside(REFUSED))?;
+        self.had_refusals |= if_present(fs::remove_file(self.beside(REFUSED)))?.is_some();
         let named = |error| io::Error::other(format!("{}: {error}", self.path.display()));
         Ok(BufReader::with_capacity(
             1 << 18,
@@ -100,12 +103,16 @@ impl Staged {
         .write_all(&line)
     }
 
-    /// Syncs the refused rows. Call it before the destination commits the file, because afterwards no attempt would
-    /// find those rows again.
-    pub fn sync_refusals(&mut self) -> io::Result<()> {
-        let Some(refusals) = self.refusals.take() else { return Ok(()) };
-        refusals.into_inner()?.sync_data()?;
-        sync_directory(self.path.parent().unwrap_or(&self.path)).map_err(io::Error::other)
+    /// Syncs the refused rows, and ships them if the app has a history. Call it before the destination commits the file,
+    /// because afterwards no attempt would find those rows again.
+    pub fn sync_refusals(&mut self, store: &AppStore) -> io::Result<()> {
+        match self.refusals.take() {
+            Some(refusals) => refusals.into_inner()?.sync_data()?,
+            None if self.had_refusals => {}
+            None => return Ok(()),
+        }
+        sync_directory(self.path.parent().unwrap_or(&self.path)).map_err(io::Error::other)?;
+        store.database().ship().map_err(io::Error::other)
     }
 
     /// How many of its messages an earlier attempt is known to have delivered.

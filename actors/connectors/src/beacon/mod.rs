@@ -6,10 +6,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::LocalBoxFuture;
+use millrace_checkpoint::AppStore;
 use millrace_config::{Fields, Kind, Node, Opt};
 use millrace_formats::{Field, Schema, Type};
 
-use crate::api::{Capabilities, Connector, Guarantee, InputKind, Once, SourceConfig, SourceContext, SourceKind};
+use crate::api::{
+    AppView, Capabilities, Connector, Guarantee, InputKind, Once, Rewind, SourceConfig, SourceContext, SourceKind,
+};
 use crate::fault::Fault;
 
 const MAX_COUNT: usize = 1 << 60;
@@ -77,6 +80,10 @@ impl SourceConfig for Beacon {
     fn capabilities(&self) -> Capabilities {
         let once = if self.count.is_some() { Once::ReadsWhatIsThere } else { Once::NeverEnds("has no `count`") };
         Capabilities { once, ..Capabilities::default() }
+    }
+
+    fn rewind(&self, _: &dyn AppView, _: &AppStore, _: i64) -> Result<Rewind, Fault> {
+        Ok(Rewind::Files(Vec::new()))
     }
 
     fn run<'a>(&'a self, context: SourceContext<'a>) -> LocalBoxFuture<'a, Result<(), Fault>> {

@@ -6,12 +6,15 @@ pub mod fingerprint;
 pub mod frames;
 pub mod identity;
 pub mod moving;
+pub mod relocation;
 
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io::ErrorKind;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use millrace_checkpoint::durable;
+use rustix::fs::Mode;
 
 use crate::fault::{Doing, Fault};
 use crate::paths;
@@ -42,6 +45,19 @@ pub fn ensure_path(directory: &Path) -> Result<(), Fault> {
     let missing: Vec<&Path> =
         directory.ancestors().take_while(|path| *path != Path::new("") && !path.is_dir()).collect();
     missing.into_iter().rev().try_for_each(ensure_directory)
+}
+
+/// Removes these permissions from a directory. A directory that another user owns, such as the root of a volume, is
+/// left unchanged.
+pub fn withhold(directory: &Path, withheld: Mode) -> Result<(), Fault> {
+    let mode = fs::metadata(directory).doing("look at", directory)?.permissions().mode();
+    if mode & withheld.bits() == 0 {
+        return Ok(());
+    }
+    match fs::set_permissions(directory, Permissions::from_mode(mode & !withheld.bits())) {
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => Ok(()),
+        changed => changed.doing("set the permissions of", directory),
+    }
 }
 
 /// Whether two paths name the same file. Paths that do not exist yet are compared as absolute paths.

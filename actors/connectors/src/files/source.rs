@@ -14,11 +14,11 @@ use super::growing::CaughtUp;
 use super::options::{DirectoryOptions, Handling, OPTIONS};
 use super::scanner::Scanner;
 use super::unread::Unread;
-use super::{archive, directory_lock, listing, retry};
+use super::{archive, directory_lock, listing, retry, rewind};
 use crate::api::{
     AfterReading, AppContext, AppView, Capabilities, Conflict, Directory, FailedUnit, Guarantee, InputFile, InputKind,
-    NOTHING_READ, Resources, Retry, SourceConfig, SourceContext, SourceKind, SourceOptions, SourceSpec, StateMismatch,
-    StoreAccess, WaitingFiles,
+    NOTHING_READ, Resources, Retry, Rewind, SourceConfig, SourceContext, SourceKind, SourceOptions, SourceSpec,
+    StateMismatch, StoreAccess, WaitingFiles,
 };
 use crate::connector_state;
 use crate::disk::identity::Stat;
@@ -196,6 +196,10 @@ impl SourceConfig for DirectorySource {
 
     fn retry(&self, context: AppContext, unit: FailedUnit) -> Result<Retry, Fault> {
         retry::retry(context, self, unit)
+    }
+
+    fn rewind(&self, app: &dyn AppView, store: &AppStore, taken_at: i64) -> Result<Rewind, Fault> {
+        rewind::rewind(self, app, store, taken_at)
     }
 
     fn waiting_files(&self, app: &dyn AppView, resources: &Resources, store: &dyn StoreAccess) -> WaitingFiles {

@@ -11,6 +11,7 @@ use std::time::Duration;
 use futures_util::TryStreamExt;
 use futures_util::future::LocalBoxFuture;
 use jiff::Timestamp;
+use millrace_checkpoint::AppStore;
 use millrace_checkpoint::{Change, KnownBy, LedgerEntry};
 use millrace_config::{Kind, Node, Opt};
 use millrace_formats::Compression;
@@ -24,8 +25,8 @@ use super::errors::is_archived;
 use super::listing::{Listed, Lister, Refused};
 use super::memory::{self, ReadObject};
 use crate::api::{
-    Ack, AfterReading, AppContext, Capabilities, Content, FailedUnit, Guarantee, InputFile, InputKind, Retry,
-    SourceConfig, SourceContext, SourceKind, SourceOptions, SourceSpec, Split,
+    Ack, AfterReading, AppContext, AppView, Capabilities, Content, FailedUnit, Guarantee, InputFile, InputKind, Retry,
+    Rewind, SourceConfig, SourceContext, SourceKind, SourceOptions, SourceSpec, Split,
 };
 use crate::disk::identity::Stat;
 use crate::disk::scratch_file;
@@ -69,6 +70,10 @@ impl SourceConfig for BucketSource {
             is_client: true,
             ..Capabilities::default()
         }
+    }
+
+    fn rewind(&self, _: &dyn AppView, _: &AppStore, _: i64) -> Result<Rewind, Fault> {
+        Ok(Rewind::Files(Vec::new()))
     }
 
     fn run<'a>(&'a self, context: SourceContext<'a>) -> LocalBoxFuture<'a, Result<(), Fault>> {

@@ -140,6 +140,7 @@ impl Checkpointer {
         syncer: Syncer,
         archiver: Addr<Archiver>,
     ) -> Self {
+        shared.resources.report_shipping_to(supervisor.heartbeat());
         Self { supervisor, shared, syncer, archiver, waiting: Vec::new(), snapshots: DailySnapshots::default() }
     }
 

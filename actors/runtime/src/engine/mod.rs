@@ -30,6 +30,7 @@ mod resources;
 mod script;
 mod sequencer;
 mod shared;
+pub(crate) mod shipping;
 mod sink;
 mod trail;
 mod unit;
@@ -203,6 +204,7 @@ impl ActorSet for Pipeline {
             let RunningApp { control, resources, stats } = &*running;
             started.map_err(Fault::no_thread)?;
             let store = resources.open_store(control, is_first)?;
+            resources.report_shipping_to(heartbeat.clone());
             let app = control.app();
             stats.samples.lock().follow(&app);
             // The listeners open before recovery, so that senders can connect while a destination is down.

@@ -61,6 +61,8 @@ impl Recovery<'_> {
     /// also one that has nothing waiting. The outbox that it returns has what could not be published, and why.
     pub(super) fn run(self, heartbeat: &Heartbeat) -> Result<Outbox, Fault> {
         let Self { app, store, committers, .. } = self;
+        // The last run may have ended between a commit and its shipping. Nothing of that commit may leave before.
+        store.database().ship()?;
         let unfinished = Vec::from_iter(store.unfinished()?.into_iter().map(Arc::new));
         claim_output(app, store, &unfinished, self.is_start)?;
         let outbox = Outbox::new(app, store.next_unit()? - 1, self.can_lag);
@@ -75,6 +77,8 @@ impl Recovery<'_> {
         store.discard_uncommitted()?;
         spool::recover(&app.workplace, store)?;
         staging::clear(&app.workplace, |unit| outbox.is_unfinished(unit))?;
+        // The history must learn which files were cut, before they grow again.
+        store.database().ship()?;
         Ok(outbox)
     }
 

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use millrace_checkpoint::{Access, AppStore, Database, Digest, Outcome, StoreError};
-use millrace_connectors::api::{Resources, StoreAccess};
+use millrace_connectors::api::{Heartbeat, Resources, StoreAccess};
 use millrace_connectors::fault::Fault;
 use millrace_connectors::listener::Listeners;
 use millrace_connectors::publishing::Committers;
+use millrace_history::AppShipper;
 use parking_lot::{Mutex, RwLock};
 
 use super::AppControl;
@@ -42,6 +43,8 @@ pub trait ShardLog: Send + Sync {
 pub(crate) struct AppResources {
     lock: Arc<Lock>,
     pub(super) shard_log: Option<Arc<dyn ShardLog>>,
+    /// This is set for a single server with a history.
+    pub(crate) shipper: Option<Arc<AppShipper>>,
     /// This is `None` while the database cannot be opened.
     store: RwLock<Option<Arc<AppStore>>>,
     pub(crate) catalog: Arc<Catalog>,
@@ -75,6 +78,7 @@ impl AppResources {
         Self {
             lock,
             shard_log,
+            shipper: None,
             store: RwLock::new(Some(Arc::new(store))),
             catalog,
             incidents,
@@ -84,6 +88,17 @@ impl AppResources {
             commit_gate: Arc::default(),
             budget: Mutex::default(),
             outbox: Mutex::default(),
+        }
+    }
+
+    pub(crate) fn with_shipper(self, shipper: Option<Arc<AppShipper>>) -> Self {
+        Self { shipper, ..self }
+    }
+
+    /// Lets a long upload count as the progress of the actor that waits for it.
+    pub(super) fn report_shipping_to(&self, heartbeat: Heartbeat) {
+        if let Some(shipper) = &self.shipper {
+            shipper.report_to(heartbeat);
         }
     }
 
@@ -164,6 +179,9 @@ impl AppResources {
         drop(pending_reload);
         if !is_first {
             state::check_declared(&control.app(), &store)?;
+        }
+        if let Some(shipper) = self.shipper.clone() {
+            store.database().set_shipper(shipper);
         }
         Ok(slot.insert(Arc::new(store)).clone())
     }

@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use millrace_checkpoint::StoreError;
 use millrace_config::suggestion;
 use millrace_connectors::fault::Fault;
+use millrace_history::LookupShipper;
 use millrace_lookup::{Keeping, LookupStorage, Version};
 use millrace_operators::Lookups;
 use parking_lot::{Mutex, RwLock};
@@ -34,6 +36,8 @@ pub(crate) struct Catalog {
     pub(super) storage: LookupStorage,
     /// This is set only in a cluster.
     pub(crate) shared: Option<Arc<dyn SharedLookups>>,
+    /// This is set only for a single server with a history.
+    pub(super) shipper: Option<LookupShipper>,
     pub(super) segments: Vec<SegmentSlot>,
     /// A load holds this for writing while it switches several segments, so that no unit sees only some of the new
     /// versions.
@@ -100,7 +104,9 @@ impl Catalog {
                 segments.push(SegmentSlot { plan: plan.clone(), state: Mutex::default(), alerts: Mutex::default() });
             }
         }
+        let history = apps.first().and_then(|app| app.history.as_ref());
         Self {
+            shipper: history.map(|config| LookupShipper::new(config, storage.directory())),
             storage,
             shared,
             segments,
@@ -119,6 +125,11 @@ impl Catalog {
 
     pub(crate) fn directory(&self) -> &std::path::Path {
         self.storage.directory()
+    }
+
+    /// Returns once the history, if there is one, has every version that a unit can see.
+    pub(crate) fn ship(&self) -> Result<(), StoreError> {
+        self.shipper.iter().try_for_each(|shipper| shipper.catch_up(&self.storage))
     }
 
     pub(crate) fn close(&self) {

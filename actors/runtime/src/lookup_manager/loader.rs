@@ -297,9 +297,11 @@ impl SegmentLoader {
             });
         }
         keep_going().then_some(()).ok_or(LookupError::Interrupted)?;
-        match &self.catalog.shared {
-            Some(shared) => shared.switch(&self.catalog.storage, &switches)?,
-            None => self.catalog.storage.switch(&switches, |_| Ok(()))?,
+        let Catalog { storage, shared, shipper, .. } = &*self.catalog;
+        match (shared, shipper) {
+            (Some(shared), _) => shared.switch(storage, &switches)?,
+            (None, Some(shipper)) => shipper.switch(storage, &switches)?,
+            (None, None) => storage.switch(&switches, |_| Ok(()))?,
         }
         for StagedVersion { slot, version, origins, undone, .. } in &staged {
             if undone.rows > 0 {

@@ -201,6 +201,19 @@ pub(crate) fn record_app(status: &AppStatus) {
     for (reason, lines) in &status.rejects {
         total("millrace_rejects_total", "Reject lines written, by reason.", &[app, ("reason", reason)], *lines);
     }
+    let history = status.history.as_ref();
+    level(
+        "millrace_history_lag_seconds",
+        "How long the oldest commit or snapshot has waited to be shipped to the history.",
+        &[app],
+        history.map_or(0.0, |history| history.lag_seconds as f64),
+    );
+    total(
+        "millrace_history_shipped_bytes_total",
+        "Bytes that the app has shipped to its history.",
+        &[app],
+        history.map_or(0, |history| history.shipped_bytes),
+    );
     let has_failed = status.reload_error.is_some();
     level("millrace_app_reload_failed", "1 if the app's last reload was refused.", &[app], has_failed.into());
 }

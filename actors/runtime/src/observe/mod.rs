@@ -16,5 +16,5 @@ pub(crate) use samples::Samples;
 pub use samples::{Column, SampleRow, Sampling, StreamSample};
 pub(crate) use stats::{AppStats, CommitStats, Queues};
 
-pub use status::{AppState, AppStatus, Files, SinkLag, SourceStatus};
+pub use status::{AppState, AppStatus, Files, HistoryStatus, SinkLag, SourceStatus};
 pub(crate) use traffic::{ActorTraffic, Queued, Traffic};

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use millrace_checkpoint::{Books, StepBooks, Totals};
 use millrace_connectors::api::REJECTED;
+use millrace_history::AppShipper;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -61,6 +62,10 @@ pub struct AppStatus {
     #[serde(default)]
     #[schemars(!default)]
     pub lagging: BTreeMap<String, SinkLag>,
+    /// How far the app's history is behind. It is null without a `history`.
+    #[serde(default)]
+    #[schemars(!default)]
+    pub history: Option<HistoryStatus>,
     /// The number of reject lines written, by reason.
     pub rejects: BTreeMap<String, u64>,
     /// The waiting and the missing input of each source. It is not counted in a run with `--once`.
@@ -69,6 +74,27 @@ pub struct AppStatus {
     pub last_failed_file: Option<String>,
     /// Why the last reload was refused.
     pub reload_error: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct HistoryStatus {
+    /// How long the oldest commit or snapshot has waited to be shipped.
+    pub lag_seconds: u64,
+    /// Why the last attempt to ship has failed.
+    pub cause: Option<String>,
+    /// The bytes that the app has shipped since the server started.
+    pub shipped_bytes: u64,
+}
+
+impl HistoryStatus {
+    pub(crate) fn of(shipper: &AppShipper) -> Self {
+        let lag = shipper.lag();
+        Self {
+            lag_seconds: lag.as_ref().map_or(0, |lag| lag.since.elapsed().as_secs()),
+            cause: lag.and_then(|lag| lag.cause).map(|cause| millrace_config::conceal(&cause).into_owned()),
+            shipped_bytes: shipper.written_bytes(),
+        }
+    }
 }
 
 /// The committed rows that a sink has not published yet.
@@ -162,6 +188,7 @@ impl AppStatus {
             rejects: app.graph.reasons().map(|reason| (reason.to_owned(), 0)).chain(rejects_by_reason).collect(),
             gathered: BTreeMap::new(),
             lagging: BTreeMap::new(),
+            history: None,
             sources: Vec::new(),
             last_failed_file: None,
             reload_error: None,

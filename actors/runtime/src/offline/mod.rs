@@ -2,6 +2,7 @@
 
 mod corrections;
 mod rerun;
+mod restore;
 mod trial;
 
 use std::path::Path;
@@ -22,6 +23,7 @@ pub use corrections::{
     AmountReport, CorrectionGoal, CorrectionReport, CorrectionRequest, Runner, SinkReport, work_out_corrections,
 };
 pub use rerun::{Job, Rerun, RerunRequest};
+pub use restore::{BackupChoices, RestoredApp, Rewound, restore_backup, restore_history};
 pub use trial::{Rejection, Trial, TrialResult};
 
 /// Which of the app's segments would keep it waiting after a start, and why.

@@ -21,7 +21,10 @@ const INCOMPLETE_PERCENT: Opt = Opt::new(
 .default("5");
 const LOOKUP_AGE: Opt =
     Opt::new("lookup_age", Kind::Duration, "Alert when a segment has not been loaded for longer.").default("7d");
-const OPTIONS: &[Opt] = &[WEBHOOK, AUTHORIZATION, BACKLOG_AGE, REJECT_PERCENT, INCOMPLETE_PERCENT, LOOKUP_AGE];
+const HISTORY_LAG: Opt =
+    Opt::new("history_lag", Kind::Duration, "Alert when the history has been behind for longer.").default("1m");
+const OPTIONS: &[Opt] =
+    &[WEBHOOK, AUTHORIZATION, BACKLOG_AGE, REJECT_PERCENT, INCOMPLETE_PERCENT, LOOKUP_AGE, HISTORY_LAG];
 pub(super) const ALERTS: Opt =
     Opt::new("alerts", Kind::Map(OPTIONS), "A webhook that is told when something needs attention.");
 
@@ -34,6 +37,7 @@ pub(crate) struct Alerts {
     pub(crate) reject_percent: u64,
     pub(crate) incomplete_percent: u64,
     pub(crate) lookup_age: Duration,
+    pub(crate) history_lag: Duration,
 }
 
 impl Alerts {
@@ -50,6 +54,7 @@ impl Alerts {
         let reject_percent = options.value(REJECT_PERCENT, |node| node.count(0..=100));
         let incomplete_percent = options.value(INCOMPLETE_PERCENT, |node| node.count(0..=100));
         let lookup_age = options.value(LOOKUP_AGE, Node::duration);
+        let history_lag = options.value(HISTORY_LAG, Node::duration);
         Some(Self {
             url: url?,
             authorization: authorization?,
@@ -57,6 +62,7 @@ impl Alerts {
             reject_percent: reject_percent? as u64,
             incomplete_percent: incomplete_percent? as u64,
             lookup_age: lookup_age?,
+            history_lag: history_lag?,
         })
     }
 }

@@ -67,10 +67,19 @@ impl AppPlan {
             Some(format!("two apps are called `{}`", self.name))
         } else if same_path(&self.output, &other.output) {
             Some(format!("{both} both write to {}; give one an `output: {{ directory: ... }}`", self.output.display()))
+        } else if !self.shares_history_with(other) {
+            Some(format!("{both} share one state, so they need the same `history.store`"))
         } else if let Some(conflict) = self.sources.iter().find_map(conflict) {
             Some(format!("{both} {conflict}"))
         } else {
             self.segments.iter().find_map(difference).or_else(|| self.link_conflict(other, &both))
+        }
+    }
+
+    fn shares_history_with(&self, other: &Self) -> bool {
+        match (&self.history, &other.history) {
+            (Some(own), Some(others)) => own.has_store_of(others),
+            (own, others) => own.is_none() && others.is_none(),
         }
     }
 

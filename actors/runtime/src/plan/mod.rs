@@ -27,6 +27,7 @@ use std::time::Duration;
 
 use jiff::tz::TimeZone;
 use millrace_connectors::api::AppView;
+use millrace_history::HistoryConfig;
 use millrace_operators::{Graph, Grouping};
 
 use crate::supervisor::Policy;
@@ -74,6 +75,7 @@ pub struct AppPlan {
     pub(crate) rerun: RerunLimits,
     /// A fingerprint of its sources, steps and columns.
     pub(crate) rules: u64,
+    pub(crate) history: Option<HistoryConfig>,
     pub(crate) trace: Option<TracePlan>,
     file: AppFile,
 }

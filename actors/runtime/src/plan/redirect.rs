@@ -23,6 +23,7 @@ impl AppPlan {
             output,
             shard: None,
             alerts: None,
+            history: None,
             rerun: RerunLimits::of_rerun(false),
             ..self
         }

@@ -10,6 +10,7 @@ use millrace_checkpoint::LEDGER_RETENTION;
 use millrace_config::{Fields, Kind, Node, Opt, all};
 use millrace_formats::value::read_zone;
 use millrace_formats::{NamedSchemas, Schema};
+use millrace_history::{HISTORY, HistoryConfig};
 use millrace_operators::{CONTEXT_LIST, Graph, GraphBuilder, Grouping, MEASURES, STEP_LIST};
 
 use super::file::AppFile;
@@ -77,6 +78,7 @@ const SECTIONS: &[Opt] = &[
     sharding::CLUSTER,
     alerts::ALERTS,
     rerun::RERUN,
+    HISTORY,
 ];
 
 /// What an app file may and must contain.
@@ -140,6 +142,7 @@ impl AppPlan {
         let keep_rejects = sections.section(REJECTS, read_keep_rejects);
         let alerts = sections.optional(alerts::ALERTS, Alerts::read);
         let limits = sections.section(rerun::RERUN, RerunLimits::read);
+        let history = sections.optional(HISTORY, |history| HistoryConfig::read(history, &directory));
         let build = || {
             let trace = trace?;
             let mut sinks = sinks?;
@@ -164,6 +167,7 @@ impl AppPlan {
                 alerts: alerts?,
                 rerun: limits?,
                 rules: rerun::rules_of(sections),
+                history: history?,
                 trace,
                 file,
             })

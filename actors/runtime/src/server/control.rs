@@ -125,6 +125,8 @@ impl Server {
             return needs_restart("`name`");
         } else if !same_path(&edited.output, &current.output) {
             return needs_restart("`output`");
+        } else if edited.history != current.history {
+            return needs_restart("`history`");
         } else if let Some(segment) = edited.segments.iter().find(|plan| !self.catalog.serves(plan)) {
             return needs_restart(&format!("the segment `{}`", segment.name()));
         }
@@ -172,7 +174,7 @@ impl Server {
             let mut backup = Backup::begin(&state)?;
             for running in apps {
                 let _between_commits = running.resources.commit_gate.blocking_write();
-                running.with_store(|app, store| backup.add_app(&app.name, store))?;
+                running.with_store(|app, store| backup.add_app(&app.name, store, &state, Some(&app.workplace)))?;
             }
             Ok::<_, Fault>(backup)
         };

@@ -24,7 +24,7 @@ use millrace_connectors::fault::Fault;
 use millrace_lookup::LookupStorage;
 use parking_lot::Mutex;
 
-use crate::engine::{AppControl, AppResources, Mode, Pipeline, RunningApp, backlog_monitor};
+use crate::engine::{AppControl, AppResources, Mode, Pipeline, RunningApp, backlog_monitor, shipping};
 use crate::errors::{RequestError, RunError, StartError};
 use crate::lookup_manager::{Catalog, LookupActorSet, LookupClient, SharedLookups};
 use crate::observe::alerts::Incidents;
@@ -32,7 +32,7 @@ use crate::observe::{AppStats, AppStatus};
 use crate::plan::AppPlan;
 use crate::plan::names::LOOKUP_MANAGER;
 use crate::supervisor::{Supervisor, SupervisorHandle};
-use crate::{state, state_paths};
+use crate::{history, state, state_paths};
 
 pub use aggregates::{AggregatePage, AggregateQuery};
 pub use books::RetriedFiles;
@@ -51,6 +51,7 @@ const WATCH_PERIOD: Duration = Duration::from_millis(500);
 struct HostedApp {
     running: Arc<RunningApp>,
     handle: Arc<SupervisorHandle>,
+    keeps_running: bool,
     /// Why the last reload was refused.
     reload_error: Mutex<Option<String>>,
     /// Only one pause or reload runs at a time.
@@ -91,10 +92,16 @@ impl Server {
         options.check(&apps)?;
         let lock = Arc::new(state::Lock::take(state)?);
         let keeps_running = !options.once;
+        history::check_not_lost(&apps, state)?;
         state::check_lookups(state)?;
         state::ensure_private(&state_paths::lookup_database(state))?;
-        let stores = apps.iter().map(|app| state::claim(app, state, &options.resets(app)));
-        let stores = stores.collect::<Result<Vec<_>, _>>()?;
+        let mut stores = Vec::new();
+        for app in &apps {
+            let mut store = state::claim(app, state, &options.resets(app))?;
+            history::adopt(app, &mut store, state)?;
+            stores.push(store);
+        }
+        apps.iter().take(1).filter(|_| keeps_running).for_each(|app| history::warn_if_on_same_disk(app, state));
         let exported =
             apps.iter().flat_map(|app| app.exports().map(|(_, stream)| (stream.to_owned(), app.name.clone())));
         let exporters = BTreeMap::from_iter(exported);
@@ -112,26 +119,30 @@ impl Server {
         });
         start_connectors(&Vec::from_iter(contexts))?;
         let storage = LookupStorage::open(&state_paths::lookup_database(state), Access::CreateIfMissing)?;
+        if apps.iter().all(|app| app.history.is_none()) {
+            millrace_history::interrupt(&*storage.database()?)?;
+        }
         let (mut server, mut lookups) = Self::of_lookups(&apps, lock.clone(), storage, None, keeps_running)?;
         server.exporters = exporters;
         let mut supervisors = Vec::new();
         for ((app, store), connectors) in apps.into_iter().zip(stores).zip(connectors) {
+            let app = Arc::new(app);
+            let shipper = history::shipper(&app, state, &server.catalog);
+            // A retry publishes before the app's first generation.
+            if let Some(shipper) = shipper.clone() {
+                store.database().set_shipper(shipper);
+            }
             let mode = options.mode(&app, &store, &connectors)?;
             let incidents = Incidents::open(&app, state, None)?;
             lookups.report_to(incidents.clone());
             server.report_loads_to(&app, &incidents);
-            let app = Arc::new(app);
             let running = RunningApp {
                 control: Arc::new(AppControl::new(app.clone(), state::is_paused(&app, lock.state()?)?)),
                 stats: Arc::new(AppStats::new(app, &store, options.sampling)?),
-                resources: Arc::new(AppResources::new(
-                    lock.clone(),
-                    store,
-                    None,
-                    server.catalog.clone(),
-                    incidents,
-                    connectors,
-                )),
+                resources: Arc::new(
+                    AppResources::new(lock.clone(), store, None, server.catalog.clone(), incidents, connectors)
+                        .with_shipper(shipper),
+                ),
             };
             supervisors.push(server.host(running, mode)?);
         }
@@ -189,12 +200,14 @@ impl Server {
         if keeps_running {
             backlog_monitor::start(&running)?;
         }
+        shipping::start(&running)?;
         let mut supervisor = Supervisor::new(Pipeline::new(running.clone(), mode), keeps_running);
         supervisor.report_to(running.resources.incidents.clone());
 
         self.apps.push(HostedApp {
             running,
             handle: supervisor.handle(),
+            keeps_running,
             reload_error: Mutex::default(),
             operator: tokio::sync::Mutex::default(),
         });
@@ -220,7 +233,7 @@ impl Server {
             // The next run needs these counts to report what this run commits just before a kill.
             app.running.resources.incidents.flush().await;
         }
-        let run = async |(supervisor, HostedApp { running, .. }): (Supervisor<Pipeline>, &HostedApp)| {
+        let run = async |(supervisor, HostedApp { running, keeps_running, .. }): (Supervisor<Pipeline>, &HostedApp)| {
             let end = supervisor.run().await;
             let app = running.control.app();
             app.sinks.iter().for_each(|sink| sink.config.end(&running.resources.connectors));
@@ -228,6 +241,7 @@ impl Server {
                 tracing::warn!("{}: {}. They are published after the next start", app.name, lag.describe(sink));
             }
             let persisted = running.resources.persist_received_records(&app).map_err(RunError::RecordsLost);
+            shipping::finish(&running.resources, !keeps_running).await;
             persisted.and(end.map_err(RunError::from))
         };
         let mut supervised = std::pin::pin!(join_all(apps.into_iter().zip(&self.apps).map(run)));

@@ -4,7 +4,7 @@ use super::{HostedApp, Server};
 use crate::engine::backlog_monitor;
 use crate::errors::RequestError;
 use crate::observe::alerts::{Conditions, Observation};
-use crate::observe::{AppState, AppStatus, SourceStatus, metrics};
+use crate::observe::{AppState, AppStatus, HistoryStatus, SourceStatus, metrics};
 use crate::plan::{AppPlan, SinkPlan};
 use crate::state_paths;
 use crate::supervisor::{ActorStatus, Health};
@@ -36,7 +36,8 @@ impl Server {
         let waiting_handovers = backlog.exchange_files;
         let reload_error = reload_error.lock().clone();
         let lagging = running.resources.lagging_sinks();
-        AppStatus { gathered, lagging, sources, waiting_handovers, last_failed_file, reload_error, ..status }
+        let history = running.resources.shipper.as_deref().map(HistoryStatus::of);
+        AppStatus { gathered, lagging, history, sources, waiting_handovers, last_failed_file, reload_error, ..status }
     }
 
     pub fn app(&self, name: &str) -> Result<AppStatus, RequestError> {

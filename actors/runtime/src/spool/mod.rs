@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::{BufReader, Read};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use arrow_buffer::BooleanBuffer;
 use bincode::{Decode, Encode};
@@ -66,6 +66,12 @@ pub fn committed(store: &AppStore, sink: &str) -> Result<Option<CommittedSpool>,
 fn all_committed(store: &AppStore) -> Result<BTreeMap<String, CommittedSpool>, StoreError> {
     let named = |(sink, committed): (Vec<u8>, _)| (String::from_utf8_lossy(&sink).into_owned(), committed);
     Ok(store.notes(&connector_state::spool(""))?.into_iter().map(named).collect())
+}
+
+/// The path and the committed length of each spool.
+pub(crate) fn committed_files(output: &Path, store: &AppStore) -> Result<Vec<(PathBuf, u64)>, StoreError> {
+    let file = |(sink, spool): (String, CommittedSpool)| (paths::spool(output, spool.first_unit, &sink), spool.length);
+    Ok(all_committed(store)?.into_iter().map(file).collect())
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -1,4 +1,5 @@
-//! A backup is a tar file of the state's databases. Its last entry is a manifest with the hash of every other file.
+//! A backup is a tar file of the state's databases, trails and spools. Its last entry is a manifest with the hash of
+//! every other file.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -6,17 +7,18 @@ use std::io::{self, Read, Write};
 use std::path::{Component, Path, PathBuf};
 
 use jiff::Timestamp;
-use millrace_checkpoint::{Access, AppStore, Database, durable};
+use millrace_checkpoint::{Access, AppStore, Database, StoreError};
+use millrace_connectors::disk::ensure_path;
 use millrace_connectors::disk::identity::if_present;
-use millrace_connectors::disk::{ensure_path, sync_directory};
 use millrace_connectors::fault::{Doing, Fault};
-use millrace_connectors::paths;
 use millrace_lookup::LookupStorage;
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
+use super::unpacked::{Unpacked, apps_in, scratch_state};
 use crate::errors::StartError;
-use crate::{numbering, state_paths};
+use crate::trail::{self, CommittedFile};
+use crate::{numbering, spool, state_paths};
 
 const FORMAT_VERSION: u32 = 1;
 const MANIFEST: &str = "manifest.json";
@@ -51,15 +53,21 @@ pub struct AppBackup {
 pub struct Backup {
     copies: TempDir,
     apps: BTreeMap<String, AppBackup>,
+    growing: Vec<GrowingFile>,
+}
+
+/// A file of which the backup gets the committed part, while the app goes on writing to it.
+struct GrowingFile {
+    /// Its path in the backup.
+    path: PathBuf,
+    /// A spool, which may be on another file system. Any other file has a hard link at its path among the copies.
+    open: Option<File>,
+    length: u64,
 }
 
 impl Backup {
     pub(crate) fn begin(state: &Path) -> Result<Self, Fault> {
-        let scratch = paths::scratch(state);
-        super::ensure_private(&scratch)?;
-        let copies = TempDir::new_in(&scratch).doing("create a directory in", &scratch)?;
-        ensure_path(&state_paths::app_databases(copies.path()))?;
-        Ok(Self { copies, apps: BTreeMap::new() })
+        Ok(Self { copies: scratch_state(state)?, apps: BTreeMap::new(), growing: Vec::new() })
     }
 
     /// Backs up a state that no server is using.
@@ -70,8 +78,13 @@ impl Backup {
         let _lock = super::Lock::take(state)?;
         let mut backup = Self::begin(state)?;
         LookupStorage::open(&state_paths::lookup_database(state), Access::Existing)?.copy_to(&backup.lookups())?;
-        for app in names_in(&state_paths::app_databases(state)).doing("list", state)? {
-            backup.add_app(&app, &AppStore::open(&state_paths::app_database(state, &app), Access::Existing)?)?;
+        for app in apps_in(state)? {
+            backup.add_app(
+                &app,
+                &AppStore::open(&state_paths::app_database(state, &app), Access::Existing)?,
+                state,
+                None,
+            )?;
         }
         Ok(backup)
     }
@@ -81,9 +94,32 @@ impl Backup {
         state_paths::lookup_database(self.copies.path())
     }
 
-    /// No commit may be in progress.
-    pub(crate) fn add_app(&mut self, app: &str, store: &AppStore) -> Result<(), Fault> {
+    /// No commit may be in progress. With the app's `output` directory, the backup gets its gathered rows too.
+    pub(crate) fn add_app(
+        &mut self,
+        app: &str,
+        store: &AppStore,
+        state: &Path,
+        output: Option<&Path>,
+    ) -> Result<(), Fault> {
         store.database().copy_to(&state_paths::app_database(self.copies.path(), app))?;
+        let top = Path::new("");
+        for CommittedFile { name, length, .. } in trail::committed_files(&state_paths::trail(state, app), store)? {
+            let path = state_paths::trail(top, app).join(name);
+            ensure_path(&state_paths::trail(self.copies.path(), app))?;
+            fs::hard_link(state.join(&path), self.copies.path().join(&path)).doing("link", &state.join(&path))?;
+            self.growing.push(GrowingFile { path, open: None, length });
+        }
+        for (spool, length) in
+            output.map(|output| spool::committed_files(output, store)).transpose()?.unwrap_or_default()
+        {
+            // The app itself reports a spool that is missing or short.
+            let open = if_present(File::open(&spool)).doing("read", &spool)?;
+            if open.as_ref().is_some_and(|file| file.metadata().is_ok_and(|found| found.len() >= length)) {
+                let path = state_paths::backed_up_spools(top, app).join(spool.file_name().unwrap_or_default());
+                self.growing.push(GrowingFile { path, open, length });
+            }
+        }
         let backup =
             AppBackup { last_unit: store.next_unit()? - 1, taken_at: Timestamp::now().as_second(), next_unit: None };
         self.apps.insert(app.to_owned(), backup);
@@ -93,27 +129,31 @@ impl Backup {
     pub fn write_to(self, out: impl Write) -> io::Result<()> {
         let mut archive = tar::Builder::new(out);
         let mut files = BTreeMap::new();
+        let mut append = |path: PathBuf, file: File, length: u64| {
+            let mut file = Hashing::new(file.take(length));
+            archive.append_data(&mut header(length), &path, &mut file)?;
+            files.insert(path, file.hash());
+            io::Result::Ok(())
+        };
         let top = Path::new("");
         for database in
             self.apps.keys().map(|app| state_paths::app_database(top, app)).chain([state_paths::lookup_database(top)])
         {
-            for name in names_in(&self.copies.path().join(&database))? {
-                let path = database.join(name);
-                let file = File::open(self.copies.path().join(&path))?;
-                let mut header = header(file.metadata()?.len());
-                let mut file = Hashing::new(file);
-                archive.append_data(&mut header, &path, &mut file)?;
-                files.insert(path, file.hash());
+            for entry in fs::read_dir(self.copies.path().join(&database))? {
+                let entry = entry?;
+                if entry.file_type()?.is_file() {
+                    append(database.join(entry.file_name()), File::open(entry.path())?, entry.metadata()?.len())?;
+                }
             }
+        }
+        for GrowingFile { path, open, length } in self.growing {
+            let file = open.map_or_else(|| File::open(self.copies.path().join(&path)), Ok)?;
+            append(path, file, length)?;
         }
         let manifest = serde_json::to_vec_pretty(&BackupManifest { format: FORMAT_VERSION, apps: self.apps, files })?;
         archive.append_data(&mut header(manifest.len() as u64), MANIFEST, &manifest[..])?;
         archive.into_inner()?.flush()
     }
-}
-
-fn names_in(directory: &Path) -> io::Result<Vec<String>> {
-    fs::read_dir(directory)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
 }
 
 fn header(size: u64) -> tar::Header {
@@ -177,17 +217,13 @@ pub fn verify_backup(backup: impl Read) -> io::Result<BackupManifest> {
     read(backup, |_, file| io::copy(file, &mut io::sink()).map(drop))
 }
 
-/// Restores a backup into a directory that has no state. Nothing appears there until the backup has been verified.
-pub fn restore(backup: &Path, state: &Path) -> Result<BackupManifest, StartError> {
+/// Unpacks and verifies a backup, for a directory that has no state.
+pub(crate) fn unpack(backup: &Path, state: &Path) -> Result<(Unpacked, BackupManifest), StartError> {
     let file = File::open(backup).doing("read", backup)?;
-    let _lock = super::Lock::take(state)?;
-    if if_present(names_in(&state_paths::app_databases(state)))
-        .doing("list", state)?
-        .is_some_and(|apps| !apps.is_empty())
-    {
-        return Err(StartError::Unfit(format!("{} holds a state already; move it away first", state.display())));
+    let unpacked = Unpacked::begin(state)?;
+    if !unpacked.present.is_empty() {
+        return Err(unpacked.refusal());
     }
-    let unpacked = Backup::begin(state)?.copies;
     let unpack = |path: &Path, content: &mut dyn Read| {
         let path = unpacked.path().join(path);
         ensure_path(path.parent().unwrap_or(&path)).map_err(io::Error::other)?;
@@ -196,25 +232,29 @@ pub fn restore(backup: &Path, state: &Path) -> Result<BackupManifest, StartError
         file.sync_all()?;
         File::open(path.parent().unwrap_or(&path))?.sync_all()
     };
-    let mut contents = read(io::BufReader::new(file), unpack).doing("restore", backup)?;
+    let contents = read(io::BufReader::new(file), unpack).doing("restore", backup)?;
+    Ok((unpacked, contents))
+}
+
+/// Moves a backup's state past every unit number and sequence number that may have been used since.
+pub(crate) fn skip_used_numbers(store: &AppStore) -> Result<(), StoreError> {
     let by_clock = u64::try_from(Timestamp::now().as_millisecond() - NUMBERING_EPOCH_MILLIS).unwrap_or(0);
+    let skipped = by_clock.checked_sub(store.next_unit()?).unwrap_or(SKIPPED_UNITS);
+    store.skip_units(skipped)?;
+    numbering::skip_numbers(store, skipped)
+}
+
+/// Restores only the state of a backup, and leaves the apps paused.
+pub fn restore(backup: &Path, state: &Path) -> Result<BackupManifest, StartError> {
+    let (unpacked, mut contents) = unpack(backup, state)?;
     for (app, AppBackup { next_unit, .. }) in &mut contents.apps {
         let store = AppStore::open(&state_paths::app_database(unpacked.path(), app), Access::Existing)?;
-        let next = store.next_unit()?;
-        let skipped = by_clock.checked_sub(next).unwrap_or(SKIPPED_UNITS);
-        store.skip_units(skipped)?;
-        numbering::skip_numbers(&store, skipped)?;
+        skip_used_numbers(&store)?;
         *next_unit = Some(store.next_unit()?);
         // The app starts paused, because its lookups and input must be brought up to date before any waiting file is
         // read.
         super::set_paused(app, state, true)?;
     }
-    // The apps are moved last, so an interrupted restore leaves no state and can be run again.
-    for place in [state_paths::lookup_database, state_paths::app_databases] {
-        if_present(fs::remove_dir_all(place(state))).doing("delete", &place(state))?;
-        super::ensure_private(&place(unpacked.path()))?;
-        durable("restore", || fs::rename(place(unpacked.path()), place(state))).doing("create", &place(state))?;
-        sync_directory(state)?;
-    }
+    unpacked.install()?;
     Ok(contents)
 }

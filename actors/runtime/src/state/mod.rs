@@ -4,6 +4,7 @@ mod backup;
 mod fit;
 mod lock;
 mod private;
+mod unpacked;
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
@@ -23,9 +24,11 @@ use crate::plan::AppPlan;
 use crate::state_paths;
 
 pub use backup::{AppBackup, Backup, BackupManifest, restore, verify_backup};
+pub(crate) use backup::{skip_used_numbers, unpack};
 pub use lock::Lock;
+pub(crate) use unpacked::Unpacked;
 
-pub use private::{ensure_private, withhold};
+pub use private::ensure_private;
 
 const MAX_READS: usize = 3;
 
@@ -172,7 +175,7 @@ pub fn check_output(app: &AppPlan, store: &AppStore, marked: Option<u64>) -> Res
     match marked {
         Some(marked) if marked > last => Err(Fault::Fatal(format!(
             "the state ends at unit {last}, but {} has seen unit {marked}, so the state is damaged or is an old copy. \
-             Going on would use file names twice. Use the newer state, or `millrace restore` a backup",
+             Going on would use file names twice. Use the newer state, or `millrace restore` a history or a backup",
             app.workplace.display(),
         ))),
         _ => Ok(is_stamped),

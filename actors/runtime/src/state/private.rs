@@ -1,11 +1,9 @@
 //! Keeps other users out of the state, which has records, prices and keys.
 
-use std::fs::{self, Permissions};
-use std::io::ErrorKind;
-use std::os::unix::fs::PermissionsExt;
+use std::fs;
 use std::path::Path;
 
-use millrace_connectors::disk::ensure_path;
+use millrace_connectors::disk::{ensure_path, withhold};
 use millrace_connectors::fault::{Doing, Fault};
 use millrace_connectors::paths;
 use rustix::fs::Mode;
@@ -13,19 +11,6 @@ use rustix::fs::Mode;
 use crate::state_paths;
 
 const GROUP_AND_OTHERS: Mode = Mode::RWXG.union(Mode::RWXO);
-
-/// Removes these permissions from a directory. A directory that another user owns, such as the root of a volume, is
-/// left unchanged.
-pub fn withhold(directory: &Path, withheld: Mode) -> Result<(), Fault> {
-    let mode = fs::metadata(directory).doing("look at", directory)?.permissions().mode();
-    if mode & withheld.bits() == 0 {
-        return Ok(());
-    }
-    match fs::set_permissions(directory, Permissions::from_mode(mode & !withheld.bits())) {
-        Err(error) if error.kind() == ErrorKind::PermissionDenied => Ok(()),
-        changed => changed.doing("set the permissions of", directory),
-    }
-}
 
 /// Creates the directory if necessary, and lets only its owner enter it.
 pub fn ensure_private(directory: &Path) -> Result<(), Fault> {

@@ -15,6 +15,7 @@ use crate::cluster::{ClusterOptions, NodeOptions};
 use crate::logging::LogFormat;
 use crate::lookup::LookupOptions;
 use crate::reconcile::ReconcileOptions;
+use crate::restore::RestoreOptions;
 use crate::trace::TraceOptions;
 
 pub(crate) use books::{
@@ -92,13 +93,8 @@ pub(crate) enum Command {
     Inspect(InspectOptions),
     /// Copy a running server's state into a file
     Backup(BackupOptions),
-    /// Make a state directory from a backup
-    Restore {
-        file: PathBuf,
-        /// The state directory to create; it must not hold a state yet
-        #[arg(long, value_name = "DIR")]
-        state: PathBuf,
-    },
+    /// Make a state directory from a history or from a backup
+    Restore(RestoreOptions),
     /// Print a JSON Schema of the app file, for editors
     Schema,
     /// List the kinds of sources and sinks, with their delivery guarantees

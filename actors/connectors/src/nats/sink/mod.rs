@@ -249,7 +249,7 @@ impl Target {
             Ok(message.len() <= max_row_bytes)
         };
         self.publish(session, file, &mut log, fits).await?;
-        staged.sync_refusals()?;
+        staged.sync_refusals(context.store)?;
         Ok(durable("nats.keep", || fs::rename(&staged.path, self.copy(staged.unit)))?)
     }
 

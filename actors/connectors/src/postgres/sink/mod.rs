@@ -12,7 +12,7 @@ use std::io::{BufRead, Read};
 
 use bytes::Bytes;
 use futures_util::SinkExt;
-use millrace_checkpoint::fail_point;
+use millrace_checkpoint::{AppStore, fail_point};
 use tokio_postgres::Client;
 use tokio_postgres::error::SqlState;
 
@@ -176,7 +176,7 @@ impl Session {
         Ok(())
     }
 
-    async fn send(&self, files: &mut [Staged], table: &Table) -> Result<(), DynError> {
+    async fn send(&self, files: &mut [Staged], table: &Table, store: &AppStore) -> Result<(), DynError> {
         let Some(last) = files.last().map(|staged| staged.unit) else { return Ok(()) };
         let client = &self.client;
         let mark = async |unit| within(table.timeout, self.commits.advance(client, unit)).await;
@@ -195,7 +195,7 @@ impl Session {
                 }
                 self.load(self.exact(rows, staged)?, staged, table).await?;
             }
-            staged.sync_refusals()?;
+            staged.sync_refusals(store)?;
         }
         // Check again, because only now does the load hold a lock that prevents changes to the table.
         if !self.has_same_table(table).await? {
@@ -224,7 +224,7 @@ impl Loader {
                 Some(session) if session.has_same_table(table).await? => session,
                 _ => within(table.timeout, Session::open(table, context)).await?,
             };
-            session.send(files, table).await.map(|()| session)
+            session.send(files, table, context.store).await.map(|()| session)
         })?);
         Ok(())
     }

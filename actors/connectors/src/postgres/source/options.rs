@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::LocalBoxFuture;
+use millrace_checkpoint::AppStore;
 use millrace_config::{Fields, Kind, Node, Opt};
 
-use crate::api::{Capabilities, Guarantee, InputKind, SourceConfig, SourceContext, SourceKind};
+use crate::api::{AppView, Capabilities, Guarantee, InputKind, Rewind, SourceConfig, SourceContext, SourceKind};
 use crate::fault::Fault;
 use crate::net::TIMEOUT;
 use crate::postgres::client::read_sql;
@@ -67,6 +68,10 @@ fn read_poll(options: Fields, base: &Path) -> Option<PolledQuery> {
 impl SourceConfig for PolledQuery {
     fn capabilities(&self) -> Capabilities {
         Capabilities { is_client: true, ..Capabilities::default() }
+    }
+
+    fn rewind(&self, _: &dyn AppView, _: &AppStore, _: i64) -> Result<Rewind, Fault> {
+        Ok(Rewind::Files(Vec::new()))
     }
 
     fn run<'a>(&'a self, context: SourceContext<'a>) -> LocalBoxFuture<'a, Result<(), Fault>> {

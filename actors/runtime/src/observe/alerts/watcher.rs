@@ -146,6 +146,11 @@ impl Watcher {
             let text = format!("{app}: the backlog of `{source}` is {age} s old; files waiting: {files}");
             found.insert(("backlog_growing", source.clone()), text);
         }
+        if let Some(history) = seen.status.history.as_ref().filter(|it| it.lag_seconds > limits.history_lag.as_secs()) {
+            let cause = history.cause.as_deref().unwrap_or("an upload is slow");
+            let text = format!("{app}: the history is {} s behind: {cause}", history.lag_seconds);
+            found.insert(("history_lagging", app.clone()), text);
+        }
         for SegmentStatus { name, age, .. } in seen.segments.iter().filter(|segment| segment.age > limits.lookup_age) {
             let text = format!("{app}: the segment `{name}` was last loaded {} s ago", age.as_secs());
             found.insert(("stale_lookup", name.clone()), text);
@@ -220,6 +225,7 @@ mod tests {
             refused: Default::default(),
             gathered: Default::default(),
             lagging: Default::default(),
+            history: None,
             name: "app".into(),
             state: AppState::Running,
             cause: None,

@@ -110,6 +110,7 @@ impl AppPlan {
             _ if self.trace.is_some() => "`trace` needs a single server".to_owned(),
 _ if self.graph.cites_units() => "`unit()` needs a single server, because each shard numbers its own units; cite `file.name` and `record_number()`".to_owned(),
 _ if !self.graph.measures().is_empty() => "`measures` need a single server".to_owned(),
+_ if self.history.is_some() => "a cluster keeps every commit in its own `store`; remove `history`".to_owned(),
 _ if self.reads_standard_input() => "it reads standard input".to_owned(),
             Some(sink) => format!(
                 "its shards cannot share the sink `{}`; let it `connect`, or set `cluster.shards` to 1",

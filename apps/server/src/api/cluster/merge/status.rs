@@ -36,6 +36,7 @@ pub(in crate::api::cluster) fn status(
             refused,
             gathered,
             lagging,
+            history: _,
             rejects,
             sources,
             last_failed_file,

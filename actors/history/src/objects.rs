@@ -1,8 +1,9 @@
-//! The shared store. No object is written twice, and none is read before etcd names it. So writes need not be atomic.
+//! The store. No object is written twice, and none is read before a head names it. So only a head must be written
+//! atomically.
 
 use std::fmt;
 use std::fs::{self, File};
-use std::io::{Seek, Write};
+use std::io::{ErrorKind, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -10,13 +11,14 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use futures_util::TryStreamExt;
 use millrace_checkpoint::{Batch, StoreError, codec, durable};
 use millrace_connectors::disk::identity::if_present;
-use millrace_connectors::disk::{ensure_directory, ensure_path, frames, sync_directory};
+use millrace_connectors::disk::moving::rename_unless_taken;
+use millrace_connectors::disk::{ensure_directory, ensure_path, frames, sync_directory, withhold};
 use millrace_connectors::fault::DynError;
 use millrace_connectors::net::{block_on, describe, within};
 use millrace_connectors::s3::Bucket;
 use millrace_lookup::Dump;
 use object_store::buffered::BufWriter;
-use object_store::{ObjectStore, ObjectStoreExt};
+use object_store::{ObjectStore, ObjectStoreExt, PutMode};
 use parking_lot::Mutex;
 use rustix::fs::Mode;
 use tokio::io::AsyncWriteExt;
@@ -24,26 +26,28 @@ use tokio::io::AsyncWriteExt;
 /// A larger object is uploaded in parts of this size. An upload may have 10,000 parts.
 const PART_BYTES: usize = 16 << 20;
 const PARTS_AT_ONCE: usize = 2;
+/// The most that is read of an object which is held in memory as a whole.
+const MAX_SMALL_BYTES: u64 = 64 << 20;
 
-#[derive(Clone)]
-pub(super) enum StoreConfig {
+#[derive(Clone, PartialEq)]
+pub enum StoreConfig {
     Directory(PathBuf),
     Bucket(Bucket),
 }
 
-/// One cluster's objects. Each has a folder and a name, and holds batches of writes.
-pub(super) struct Objects {
+/// The objects of a cluster, or of one database in a history. Each has a folder and a name, and holds batches of writes.
+pub struct Objects {
     config: StoreConfig,
     root: String,
     /// The directory for downloads, which are unnamed temporary files.
     scratch: PathBuf,
     client: Mutex<Option<Arc<dyn ObjectStore>>>,
-    pub(super) written_bytes: AtomicU64,
-    pub(super) read_bytes: AtomicU64,
+    pub written_bytes: AtomicU64,
+    pub read_bytes: AtomicU64,
 }
 
 impl Objects {
-    pub(super) fn new(config: StoreConfig, root: String, scratch: &Path) -> Self {
+    pub fn new(config: StoreConfig, root: String, scratch: &Path) -> Self {
         Self {
             config,
             root,
@@ -68,24 +72,22 @@ impl Objects {
         Ok(client.insert(kept).clone())
     }
 
-    /// Creates the directory of a new cluster. If it is missing later, a mount has most likely gone, so it is not
+    /// Creates the directory of a new cluster or history. If it is missing later, a mount has most likely gone, so it is not
     /// created again.
-    pub(super) fn create(&self) -> Result<(), StoreError> {
+    pub fn create(&self) -> Result<(), StoreError> {
         let StoreConfig::Directory(directory) = &self.config else { return Ok(()) };
         ensure_path(&directory.join(&self.root)).map_err(DynError::from).map_err(self.cannot("create"))?;
         self.restrict_access()
     }
 
     /// Removes the access of other users. The group keeps its access, since the nodes may run as different users.
-    pub(super) fn restrict_access(&self) -> Result<(), StoreError> {
+    pub fn restrict_access(&self) -> Result<(), StoreError> {
         let StoreConfig::Directory(directory) = &self.config else { return Ok(()) };
-        millrace_runtime::state::withhold(&directory.join(&self.root), Mode::RWXO)
-            .map_err(DynError::from)
-            .map_err(self.cannot("protect"))
+        withhold(&directory.join(&self.root), Mode::RWXO).map_err(DynError::from).map_err(self.cannot("protect"))
     }
 
     /// Returns the object's size, once the object is durable.
-    pub(super) fn put(&self, folder: &str, name: &str, dump: Dump) -> Result<u64, StoreError> {
+    pub fn put(&self, folder: &str, name: &str, dump: Dump) -> Result<u64, StoreError> {
         let cannot = self.cannot("write to");
         let mut bytes = 0;
         let mut fill = |write: &mut dyn FnMut(&[u8]) -> Result<(), DynError>| {
@@ -129,6 +131,7 @@ impl Objects {
             StoreConfig::Bucket(bucket) => bucket,
         };
         let client = self.client(bucket)?;
+        ensure_directory(&self.scratch)?;
         let mut file = tempfile::tempfile_in(&self.scratch)?;
         block_on(async {
             let mut chunks = client.get(&bucket.key(&format!("{}/{path}", self.root))).await?.into_stream();
@@ -140,7 +143,7 @@ impl Objects {
         Ok(file)
     }
 
-    pub(super) fn get(
+    pub fn get(
         &self,
         folder: &str,
         name: &str,
@@ -162,38 +165,113 @@ impl Objects {
         }
     }
 
-    /// Deletes the objects of a folder for whose names `is_garbage` is true.
-    pub(super) fn sweep(&self, folder: &str, is_garbage: impl Fn(&str) -> bool + Sync) -> Result<(), StoreError> {
-        let sweep = || match &self.config {
-            StoreConfig::Directory(directory) => {
-                fs::read_dir(directory.join(&self.root).join(folder))?.try_for_each(|entry| {
-                    let entry = Some(entry?).filter(|entry| is_garbage(&entry.file_name().to_string_lossy()));
-                    entry.map_or(Ok(()), |entry| Ok(if_present(fs::remove_file(entry.path())).map(drop)?))
+    /// Writes a small object atomically. Returns false, and changes nothing, if the name is in use.
+    pub(crate) fn put_if_absent(&self, folder: &str, name: &str, bytes: Vec<u8>) -> Result<bool, StoreError> {
+        let put = || match &self.config {
+            StoreConfig::Directory(directory) => create_file(&directory.join(&self.root).join(folder), name, &bytes),
+            StoreConfig::Bucket(bucket) => {
+                let client = self.client(bucket)?;
+                let key = bucket.key(&format!("{}/{folder}/{name}", self.root));
+                block_on(within(bucket.timeout, async {
+                    match client.put_opts(&key, bytes.into(), PutMode::Create.into()).await {
+                        Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
+                        put => put.map(|_| true),
+                    }
+                }))
+            }
+        };
+        put().map_err(self.cannot("write to"))
+    }
+
+    /// Reads what [`Self::put_if_absent`] has written.
+    pub(crate) fn get_small(&self, folder: &str, name: &str) -> Result<Vec<u8>, StoreError> {
+        let mut bytes = Vec::new();
+        let mut read = || Ok(self.open(&format!("{folder}/{name}"))?.take(MAX_SMALL_BYTES).read_to_end(&mut bytes)?);
+        read().map_err(self.cannot("read"))?;
+        Ok(bytes)
+    }
+
+    pub(crate) fn exists(&self, folder: &str, name: &str) -> Result<bool, StoreError> {
+        let path = format!("{}/{folder}/{name}", self.root);
+        let look = || match &self.config {
+            StoreConfig::Directory(directory) => Ok(directory.join(&path).try_exists()?),
+            StoreConfig::Bucket(bucket) => {
+                let client = self.client(bucket)?;
+                block_on(async {
+                    match client.head(&bucket.key(&path)).await {
+                        Err(object_store::Error::NotFound { .. }) => Ok(false),
+                        found => Ok(found.map(|_| true)?),
+                    }
                 })
+            }
+        };
+        look().map_err(self.cannot("read"))
+    }
+
+    /// The names of the objects in a folder. A folder that does not exist has none.
+    pub(crate) fn list(&self, folder: &str) -> Result<Vec<String>, StoreError> {
+        let list = || match &self.config {
+            StoreConfig::Directory(directory) => {
+                let entries = if_present(fs::read_dir(directory.join(&self.root).join(folder)))?.into_iter().flatten();
+                entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
             }
             StoreConfig::Bucket(bucket) => {
                 let client = self.client(bucket)?;
                 let folder = bucket.key(&format!("{}/{folder}", self.root));
-                block_on(async {
-                    for object in client.list(Some(&folder)).try_collect::<Vec<_>>().await? {
-                        if object.location.filename().is_some_and(&is_garbage) {
-                            client.delete(&object.location).await?;
-                        }
-                    }
-                    Ok(())
-                })
+                let names = client.list(Some(&folder)).map_ok(|object| object.location.filename().map(str::to_owned));
+                block_on(async { Ok(names.try_collect::<Vec<_>>().await?.into_iter().flatten().collect()) })
             }
         };
-        sweep().map_err(self.cannot("delete from"))
+        list().map_err(self.cannot("list"))
+    }
+
+    pub(crate) fn delete(&self, folder: &str, name: &str) -> Result<(), StoreError> {
+        let path = format!("{}/{folder}/{name}", self.root);
+        let delete = || match &self.config {
+            StoreConfig::Directory(directory) => Ok(if_present(fs::remove_file(directory.join(&path))).map(drop)?),
+            StoreConfig::Bucket(bucket) => {
+                let client = self.client(bucket)?;
+                block_on(async { Ok(client.delete(&bucket.key(&path)).await?) })
+            }
+        };
+        delete().map_err(self.cannot("delete from"))
+    }
+
+    /// Deletes the objects of a folder for whose names `is_garbage` is true.
+    pub(crate) fn sweep(&self, folder: &str, is_garbage: impl Fn(&str) -> bool) -> Result<(), StoreError> {
+        self.list(folder)?.iter().filter(|name| is_garbage(name)).try_for_each(|name| self.delete(folder, name))
     }
 
     /// Undoes [`Self::create`], and deletes one folder that was written since.
-    pub(super) fn abandon(&self, folder: &str) {
+    pub fn abandon(&self, folder: &str) {
         let _ = self.sweep(folder, |_| true);
         if let StoreConfig::Directory(directory) = &self.config {
             let root = directory.join(&self.root);
             let _ = fs::remove_dir(root.join(folder)).and_then(|()| fs::remove_dir(root));
         }
+    }
+}
+
+/// Creates a file with all its bytes at once. Returns false if the name is in use.
+fn create_file(folder: &Path, name: &str, bytes: &[u8]) -> Result<bool, DynError> {
+    ensure_directory(folder)?;
+    let partial = folder.join(format!(".{name}-{:016x}", fastrand::u64(..)));
+    let path = folder.join(name);
+    let create = || {
+        let mut file = File::create_new(&partial)?;
+        file.write_all(bytes)?;
+        file.sync_data()?;
+        // Only a link refuses an existing name atomically on NFS. Some other file systems have no links.
+        fs::hard_link(&partial, &path).or_else(|error| match error.kind() {
+            ErrorKind::AlreadyExists => Err(error),
+            _ => rename_unless_taken(&partial, &path),
+        })
+    };
+    let created = create();
+    let _ = fs::remove_file(&partial);
+    match created {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
+        created => Ok(created.map(|()| sync_directory(folder))?.map(|()| true)?),
     }
 }
 

@@ -1,0 +1,132 @@
+//! Restores apps from their history. It only reads the history: the restored state takes it over at its first start.
+
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use millrace_checkpoint::{Access, AppStore, Database, Purpose};
+use millrace_connectors::disk::ensure_path;
+use millrace_connectors::fault::{Doing, Fault};
+use millrace_connectors::paths;
+use millrace_connectors::publishing::staging::{self, Stamp};
+use millrace_history::{History, HistoryConfig};
+
+use crate::errors::StartError;
+use crate::plan::AppPlan;
+use crate::state::{self, Unpacked};
+use crate::{history, state_paths};
+
+#[derive(Default)]
+pub struct RestoredApp {
+    pub name: String,
+    /// When its last commit was shipped, in microseconds since the epoch. `None` if it has never shipped one.
+    pub shipped_at: Option<i64>,
+    pub last_unit: u64,
+    /// How many staged, gathered, published and other files have come back.
+    pub files: usize,
+    /// How many output files come again under their old names, and the file that lists them.
+    pub published: Option<(usize, PathBuf)>,
+}
+
+fn config_of(app: &AppPlan) -> Result<&HistoryConfig, StartError> {
+    app.history.as_ref().ok_or_else(|| {
+        let name = &app.name;
+        StartError::Unfit(format!(
+            "the app `{name}` has no `history`. To restore a backup, name it before the app file"
+        ))
+    })
+}
+
+/// Returns the database and the time of its last entry, unless there is no such history.
+fn fill(history: &History, directory: &Path, purpose: Purpose) -> Result<Option<(Database, i64)>, Fault> {
+    if !history.exists()? {
+        return Ok(None);
+    }
+    ensure_path(directory)?;
+    let database = Database::open(directory, Access::CreateIfMissing, purpose)?;
+    let shipped_at = history.fill(&database)?;
+    database.flush()?;
+    Ok(shipped_at.map(|time| (database, time)))
+}
+
+/// Refuses an output directory that has seen more than the history.
+fn check_output(app: &AppPlan, store: &AppStore, history: &History) -> Result<(), StartError> {
+    Stamp::new(&app.name, store.id()?).is_on(&app.workplace)?;
+    let last = store.next_unit()? - 1;
+    match staging::marked_unit(&app.workplace)? {
+        Some(marked) if marked > last => Err(StartError::Failed(format!(
+            "{history} ends at unit {last}, but {} has seen unit {marked}. Either a server is still running, or the \
+             app has run without this history. Going on would bill records twice. Stop that server; or name the newer \
+             history in `history.store`; or remove `history`, and restore a backup",
+            app.workplace.display(),
+        ))),
+        _ => Ok(()),
+    }
+}
+
+fn list_published(app: &AppPlan, files: &[PathBuf]) -> Result<Option<(usize, PathBuf)>, Fault> {
+    if files.is_empty() {
+        return Ok(None);
+    }
+    let list = paths::restored_list(&app.workplace);
+    let lines = files.iter().flat_map(|file| file.as_os_str().as_bytes().iter().chain(b"\n"));
+    fs::write(&list, Vec::from_iter(lines.copied())).doing("write", &list)?;
+    Ok(Some((files.len(), list)))
+}
+
+/// The state directory may have other apps of the same server. It must have none of these.
+pub fn restore_history(apps: Vec<AppPlan>, state: &Path) -> Result<Vec<RestoredApp>, StartError> {
+    let apps = Vec::from_iter(apps.into_iter().map(Arc::new));
+    let configs = apps.iter().map(|app| config_of(app)).collect::<Result<Vec<_>, _>>()?;
+    let unpacked = Unpacked::begin(state)?;
+    if apps.iter().any(|app| unpacked.present.contains(&app.name)) {
+        return Err(unpacked.refusal());
+    }
+    let scratch = paths::scratch(state);
+    let mut filled = Vec::new();
+    for (app, config) in apps.iter().zip(&configs) {
+        let history = History::of_app(config, &app.name, &scratch);
+        let directory = state_paths::app_database(unpacked.path(), &app.name);
+        let Some((mut database, shipped_at)) = fill(&history, &directory, Purpose::App)? else {
+            // An app that has never shipped has never marked an output directory either.
+            Stamp::new(&app.name, 0).is_on(&app.workplace).map_err(|_| {
+                StartError::Failed(format!("there is no history in {history}. Check `history.store`, and its mount"))
+            })?;
+            filled.push(None);
+            continue;
+        };
+        database.set_queue(true)?;
+        let store = AppStore::of(database, Access::Existing)?;
+        check_output(app, &store, &history)?;
+        filled.push(Some((history, store, shipped_at)));
+    }
+    // The lookups are read after the apps, so that they have every version that the ledgers name.
+    if let Some(config) = configs.first().filter(|_| unpacked.present.is_empty()) {
+        let lookups = History::of_lookups(config, &scratch);
+        if fill(&lookups, &state_paths::lookup_database(unpacked.path()), Purpose::Lookups)?.is_none() {
+            return Err(StartError::Failed(format!(
+                "there is no history in {lookups}. Check `history.store`, and its mount"
+            )));
+        }
+    }
+    let mut restored = Vec::new();
+    for (app, filled) in apps.iter().zip(filled) {
+        let name = app.name.clone();
+        let Some((history, store, shipped_at)) = filled else {
+            restored.push(RestoredApp { name, ..RestoredApp::default() });
+            continue;
+        };
+        let files = history.restore_files(&history::file_places(app.clone(), unpacked.path()), &store)?;
+        state::set_paused(&name, state, false)?;
+        restored.push(RestoredApp {
+            name,
+            shipped_at: Some(shipped_at),
+            last_unit: store.next_unit()? - 1,
+            files: files.count,
+            published: list_published(app, &files.published)?,
+        });
+    }
+    unpacked.install()?;
+    Ok(restored)
+}
