@@ -1,6 +1,6 @@
 //! How a kind of sink is registered, and the checked options of one sink.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
@@ -194,6 +194,12 @@ pub trait SinkConfig: DynEq + Send + Sync {
     /// The stream that it offers to other apps. The methods below are only for such a sink.
     fn exported_stream(&self) -> Option<&str> {
         None
+    }
+
+    /// The files by which readers have registered for the stream, by their paths within its directory `table`. If that
+    /// directory is lost, a restore creates them again, empty.
+    fn registrations(&self, _table: &Path) -> Vec<PathBuf> {
+        Vec::new()
     }
 
     /// Called once when the server starts.

@@ -1,5 +1,7 @@
 //! Publishes each unit as an Arrow file in the stream's directory, and tells the importers.
 
+use std::fs;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use futures_util::future::LocalBoxFuture;
@@ -79,6 +81,12 @@ impl SinkConfig for Export {
 
     fn exported_stream(&self) -> Option<&str> {
         Some(&self.stream)
+    }
+
+    fn registrations(&self, table: &Path) -> Vec<PathBuf> {
+        let within = layout::importers(Path::new(""));
+        let importers = fs::read_dir(table.join(&within)).into_iter().flatten().flatten();
+        importers.map(|importer| within.join(importer.file_name())).collect()
     }
 
     fn on_server_start(&self, AppContext { app, store, resources }: AppContext, sink: &SinkSpec) -> Result<(), Fault> {

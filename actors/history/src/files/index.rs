@@ -1,6 +1,6 @@
 //! The keys and values that say which files the history has. They are stored in the app's database.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
@@ -50,6 +50,8 @@ pub(super) struct Progress {
     pub(super) next_unit: u64,
     /// Each directory that files are published to, as it was last seen.
     pub(super) tables: BTreeMap<Table, Option<DirectoryId>>,
+    /// See `SinkConfig::registrations`.
+    pub(super) registrations: BTreeSet<(Table, PathBuf)>,
 }
 
 /// A file of a unit. It is in the index while it is staged, and then until a consumer removes it.

@@ -1,9 +1,11 @@
 //! Ships the files that units stage, and notices when they have been sent, or removed by a consumer.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
+use std::path::PathBuf;
 
 use millrace_checkpoint::{Database, LedgerEntry, StoreError, Writes, codec};
+use millrace_connectors::api::AppView;
 use millrace_connectors::paths;
 
 use super::index::{OUTPUTS, PROGRESS, Progress, ShippedOutput, Table};
@@ -36,6 +38,15 @@ fn staged_by(entry: &LedgerEntry) -> impl Iterator<Item = ShippedOutput> {
         object: String::new(),
         bytes: 0,
     })
+}
+
+fn registrations(app: &dyn AppView) -> BTreeSet<(Table, PathBuf)> {
+    let mut found = BTreeSet::new();
+    for sink in app.sinks() {
+        let table = Table { sink: sink.name.clone(), directory: sink.directory.clone() };
+        found.extend(sink.config.registrations(&table.path(app)).into_iter().map(|file| (table.clone(), file)));
+    }
+    found
 }
 
 /// An error counts as "it is there", so that the history keeps the file.
@@ -94,6 +105,10 @@ impl OutputFiles {
                     None => return Err(lost(&output, round)),
                 }
             }
+        }
+        let registrations = registrations(app);
+        if registrations != progress.registrations && round.has_output()? {
+            progress.registrations = registrations;
         }
         for (table, identity) in &mut progress.tables {
             *identity = table.identify(app).or(*identity);

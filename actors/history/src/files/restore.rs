@@ -110,6 +110,13 @@ fn lost_outputs(remains: &Remains, store: &AppStore, restored: &mut RestoredFile
         restored.published.extend(output.published(remains.app));
         wanted.push(Wanted { path, length: output.bytes, modified: None, pieces: vec![(key, output.object)] });
     }
+    for (table, file) in &remains.progress.registrations {
+        check_relative(file)?;
+        let path = table.path(remains.app).join(file);
+        if !path.exists() {
+            wanted.push(Wanted { path, length: 0, modified: None, pieces: Vec::new() });
+        }
+    }
     Ok(wanted)
 }
 

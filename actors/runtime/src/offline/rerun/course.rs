@@ -128,8 +128,8 @@ impl<'a> Course<'a> {
             let oldest_unit = store.oldest_unit()?;
             origins.retain(|unit| *unit >= oldest_unit && !has_steps && purpose != Purpose::TablesFromEmptyState);
             let start = match has_steps {
-                true => Start::before(app, state, store, first)?,
-                false => Start { unit: origins.iter().copied().fold(first, u64::min), snapshot: None },
+                true => Start::before(app, state, store, first, &scratch)?,
+                false => Start::empty(origins.iter().copied().fold(first, u64::min)),
             };
             start.copy_into(&scratch, app, store)?;
             Ok(Self {

@@ -5,6 +5,7 @@ mod inputs;
 mod members;
 mod named;
 mod request;
+mod shipped;
 mod start;
 mod versions;
 

@@ -8,7 +8,9 @@ use millrace_connectors::disk::ensure_path;
 use millrace_connectors::fault::Doing;
 use millrace_connectors::{clock, connector_state};
 use millrace_operators::StatefulStep;
+use tempfile::TempDir;
 
+use super::shipped;
 use crate::errors::StartError;
 use crate::plan::AppPlan;
 use crate::snapshots::{self, remove_tree};
@@ -18,6 +20,8 @@ pub(super) struct Start {
     pub(super) unit: u64,
     /// `None` if the steps start empty.
     pub(super) snapshot: Option<AppStore>,
+    /// The directory of a snapshot from the history. It is the last field, so that the snapshot is closed first.
+    _download: Option<TempDir>,
 }
 
 /// The number under which the app stores this step's state, unless an edit has made it another step.
@@ -53,8 +57,18 @@ fn very_first_unit(store: &AppStore) -> Result<Option<u64>, StartError> {
 }
 
 impl Start {
-    /// The latest state that the app had at or before `unit`.
-    pub(super) fn before(app: &AppPlan, state: &Path, store: &AppStore, unit: u64) -> Result<Self, StartError> {
+    pub(super) fn empty(unit: u64) -> Self {
+        Self { unit, snapshot: None, _download: None }
+    }
+
+    /// The latest state that the app had at or before `unit`. `scratch` is a directory for downloads.
+    pub(super) fn before(
+        app: &AppPlan,
+        state: &Path,
+        store: &AppStore,
+        unit: u64,
+        scratch: &Path,
+    ) -> Result<Self, StartError> {
         let oldest_unit = store.oldest_unit()?;
         let mut all = snapshots::list(&state_paths::snapshots(state, &app.name))?;
         all.retain(|snapshot| snapshot.unit >= oldest_unit);
@@ -63,11 +77,17 @@ impl Start {
             let snapshot = AppStore::open(&found.path, Access::ReadOnly)?;
             changed = changed_step(app, store, &snapshot)?;
             if changed.is_none() {
-                return Ok(Self { unit: found.unit, snapshot: Some(snapshot) });
+                return Ok(Self { unit: found.unit, snapshot: Some(snapshot), _download: None });
+            }
+        } else if let Some((snapshot, download)) = shipped::fetch(app, store, unit, scratch)? {
+            let start = Self { unit: snapshot.next_unit()?, snapshot: Some(snapshot), _download: Some(download) };
+            changed = start.snapshot.as_ref().map_or(Ok(None), |snapshot| changed_step(app, store, snapshot))?;
+            if changed.is_none() {
+                return Ok(start);
             }
         }
         if let Some(unit) = very_first_unit(store)? {
-            return Ok(Self { unit, snapshot: None });
+            return Ok(Self::empty(unit));
         }
         let oldest = all.first().map_or(Ok(None), |snapshot| store.entry(snapshot.unit))?;
         let (why, help) = match (changed, oldest) {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use millrace_checkpoint::{Access, AppStore, Database, Purpose};
 use millrace_connectors::disk::ensure_path;
+use millrace_connectors::disk::identity::if_present;
 use millrace_connectors::fault::{Doing, Fault};
 use millrace_connectors::paths;
 use millrace_connectors::publishing::staging::{self, Stamp};
@@ -66,10 +67,10 @@ fn check_output(app: &AppPlan, store: &AppStore, history: &History) -> Result<()
 }
 
 fn list_published(app: &AppPlan, files: &[PathBuf]) -> Result<Option<(usize, PathBuf)>, Fault> {
-    if files.is_empty() {
-        return Ok(None);
-    }
     let list = paths::restored_list(&app.workplace);
+    if files.is_empty() {
+        return if_present(fs::remove_file(&list)).doing("delete", &list).map(|_| None);
+    }
     let lines = files.iter().flat_map(|file| file.as_os_str().as_bytes().iter().chain(b"\n"));
     fs::write(&list, Vec::from_iter(lines.copied())).doing("write", &list)?;
     Ok(Some((files.len(), list)))
