@@ -91,7 +91,7 @@ fn input_gets_its_name_its_folder_and_its_marker_back() {
 fn what_it_cannot_do_is_refused_with_every_cause() {
     let site = Site::new(
         "name: app
-lookups: { plans: { file: plans.csv, settle: 0s, key: [id], schema: [id: int], stores: { all: { key: [id], values: [] } } } }
+lookups: { plans: { file: plans.csv, settle: 0s, key: [id], schema: [id: int], stores: { all: { key: [id], values: [id] } } } }
 sources: { drop: { files: { directory: in, settle: 0s }, schema: [id: int, note: text] } }
 sinks:
   numbered: { name: '{sequence}.csv' }
@@ -150,8 +150,15 @@ fn a_backup_of_the_first_format_is_restored_with_its_steps() {
     expect_status(0, Command::new("cp").arg("-R").arg(project("tests/fixtures/format-1").join(".")).arg(site.path("")));
     lose_state(&site);
     let before = site.outputs();
-    let said = site.expect(0, "restore backup.tar app.yaml --write-again --pause");
-    assert!(site.outputs() == before && site.names("in").is_empty(), "{said}");
+    site.expect(0, "restore backup.tar app.yaml --write-again --pause");
+    let mut published = site.outputs();
+    published.retain(|path, _| !before.contains_key(path));
+    assert_eq!(
+        Vec::from_iter(published.keys()),
+        ["days/000000000005_2.csv", "pairs/000000000005_2.csv"],
+        "were staged"
+    );
+    assert!(site.outputs().len() == before.len() + 2 && site.names("in").is_empty());
     assert_says(&site.run_once(1, ""), "state/app.paused");
 
     lose_state(&site);

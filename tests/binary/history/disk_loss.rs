@@ -252,6 +252,7 @@ sinks: { rows: { directory: rated, columns: [id, plan] } }
     lose(&site, Loss::StateAndOutput);
     fs::remove_dir_all(site.path("other")).unwrap();
     site.expect(0, "restore app.yaml");
+    assert_eq!(site.names("out/.streams/calls/importers"), ["other"], "the stream must keep its rows for that app");
     assert_says(&site.run_once(1, BOTH), "apps/other is missing");
     site.expect(0, &format!("restore {BOTH}"));
     site.run_once(0, BOTH);

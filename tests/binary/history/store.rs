@@ -181,3 +181,21 @@ fn daily_snapshots_and_published_files_are_kept_for_their_time() {
     let rows = site.rows("rows");
     assert!(rows.ends_with(&lines(5..7)) && !rows.contains(&lines(2..3)[0]), "{rows:?}");
 }
+
+#[test]
+fn a_rerun_starts_from_the_history_when_the_local_snapshots_are_lost() {
+    let site = copying();
+    site.edit(
+        "note: text]",
+        "at: timestamp]\ncontext: { steps: [{ name: once, dedup: { key: [id, at], time: at, keep: 36500d } }] }",
+    );
+    for day in 0..3 {
+        site.deliver(&format!("{day}.csv"), format!("id,at\n0,2026-03-01\n{},2026-03-01\n", day + 1));
+        expect_status(0, &mut site.command_under(&["faketime", "-f", &format!("+{day}d")], "run app.yaml --once"));
+    }
+    lose_and_restore(&site, Loss::State);
+    // Without a snapshot, the rerun would need this file to know that the call 0 is a duplicate.
+    fs::remove_file(site.path("in/archive/0.csv")).unwrap();
+    site.expect(0, "rerun app.yaml --file 2.csv --output again");
+    assert_eq!(site.read("again/rows/000000000003_2.csv"), "id,at\n3,2026-03-01T00:00:00Z\n");
+}
