@@ -25,7 +25,7 @@ const RETRY_PERIOD: Duration = Duration::from_secs(60);
 /// The least time between two searches for the objects of files that have gone.
 const SWEEP_PERIOD: Duration = Duration::from_secs(600);
 
-type ShipLookups = Box<dyn Fn() -> Result<(), StoreError> + Send + Sync>;
+type ShipLookups = Box<dyn Fn(&dyn Fn()) -> Result<(), StoreError> + Send + Sync>;
 
 pub struct AppShipper {
     heads: Heads,
@@ -76,7 +76,8 @@ impl Shipper for AppShipper {
 }
 
 impl AppShipper {
-    /// `ship_lookups` returns once the history has every lookup version that a unit can have used.
+    /// `ship_lookups` returns once the history has every lookup version that a unit can have used. It calls its
+    /// argument to tell of progress.
     pub fn new(config: &HistoryConfig, places: FilePlaces, ship_lookups: ShipLookups) -> Self {
         Self {
             heads: Heads::of_app(config, places.app.name(), &places.scratch),
@@ -158,7 +159,7 @@ impl AppShipper {
         let mut files = FileShipper::anew();
         if tail.must_begin {
             // The lookups' log is claimed first, so that a place which another server has gets no second app.
-            (self.ship_lookups)()?;
+            (self.ship_lookups)(&|| self.beat())?;
             let next_unit = Cell::new(0);
             let copy = self.copy()?;
             let snapshot = tail.begin(&|take| {
@@ -189,7 +190,7 @@ impl AppShipper {
         is_forced: bool,
     ) -> Result<(), StoreError> {
         let (queued, next_unit) = database.queued_with(|| database.next_unit())?;
-        (self.ship_lookups)()?;
+        (self.ship_lookups)(&|| self.beat())?;
         let round = Round {
             database,
             places: &self.places,

@@ -69,5 +69,5 @@ pub(crate) fn warn_if_on_same_disk(app: &AppPlan, state: &Path) {
 pub(crate) fn shipper(app: &Arc<AppPlan>, state: &Path, catalog: &Arc<Catalog>) -> Option<Arc<AppShipper>> {
     let catalog = catalog.clone();
     let places = file_places(app.clone(), state);
-    Some(Arc::new(AppShipper::new(app.history.as_ref()?, places, Box::new(move || catalog.ship()))))
+    Some(Arc::new(AppShipper::new(app.history.as_ref()?, places, Box::new(move |beat| catalog.ship(beat)))))
 }

@@ -128,8 +128,8 @@ impl Catalog {
     }
 
     /// Returns once the history, if there is one, has every version that a unit can see.
-    pub(crate) fn ship(&self) -> Result<(), StoreError> {
-        self.shipper.iter().try_for_each(|shipper| shipper.catch_up(&self.storage))
+    pub(crate) fn ship(&self, beat: &dyn Fn()) -> Result<(), StoreError> {
+        self.shipper.iter().try_for_each(|shipper| shipper.catch_up(&self.storage, beat))
     }
 
     pub(crate) fn close(&self) {

@@ -300,7 +300,7 @@ impl SegmentLoader {
         let Catalog { storage, shared, shipper, .. } = &*self.catalog;
         match (shared, shipper) {
             (Some(shared), _) => shared.switch(storage, &switches)?,
-            (None, Some(shipper)) => shipper.switch(storage, &switches)?,
+            (None, Some(shipper)) => shipper.switch(storage, &switches, &|| _ = keep_going())?,
             (None, None) => storage.switch(&switches, |_| Ok(()))?,
         }
         for StagedVersion { slot, version, origins, undone, .. } in &staged {
