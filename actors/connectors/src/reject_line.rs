@@ -15,7 +15,7 @@ pub struct RejectLine<'a> {
     pub detail: &'a str,
 }
 
-#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Raw {
     /// The record as it was read.
     pub raw: String,

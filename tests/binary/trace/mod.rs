@@ -1,5 +1,6 @@
 //! `millrace trace`, the trail that it reads, and rows that cite their input.
 
+mod aftermath;
 mod citing;
 mod kills;
 mod storage;

@@ -7,7 +7,7 @@ use millrace_checkpoint::AppStore;
 use super::{Query, Selection};
 use crate::errors::RequestError;
 use crate::plan::AppPlan;
-use crate::state_paths;
+
 use crate::trail::{self, QueryError, TraceAnswer, TraceQuery};
 
 const DEFAULT_LIMIT: usize = 20;
@@ -33,5 +33,5 @@ pub(super) fn answer(
     let times = since..=if until == i64::MAX { until } else { until.saturating_sub(1) };
     let limit = if values("limit").next().is_some() { limit } else { DEFAULT_LIMIT };
     let query = TraceQuery::new(app, &Vec::from_iter(values("where")), times, units, record, limit).map_err(bad)?;
-    Ok(trail::search(app, store, &state_paths::trail(state, &app.name), &query)?)
+    Ok(trail::search(app, store, state, &query)?)
 }

@@ -52,7 +52,7 @@ impl AppPlan {
         self.shard.is_none() && (self.trace.is_some() || self.sinks.iter().any(|sink| sink.keeps_rows))
     }
 
-    /// How long the trail is kept. It also applies to a trail that an earlier version of the app has left.
+    /// How long the trail is kept.
     pub(crate) fn trail_keep(&self) -> Duration {
         let for_corrections = self.sinks.iter().any(|sink| sink.corrections.is_some()).then(|| self.rerun.retention());
         for_corrections.max(self.trace.as_ref().map(|trace| trace.keep)).unwrap_or(DEFAULT_RETENTION)

@@ -39,6 +39,7 @@ pub(crate) struct UnitEnd {
     pub(crate) unit: u64,
     /// The earlier unit whose held rejects this unit has dealt with.
     pub(crate) concerns: Option<u64>,
+    pub(crate) is_correction: bool,
     /// The sinks that keep the unit's rows for a file that a later unit writes.
     pub(crate) gathering: Vec<String>,
     /// For each sink with `partition_by`: the partition of each file that the unit has written, in the ledger's order.

@@ -25,6 +25,9 @@ const MAX_HASHES: usize = 2 << 20;
 /// A closed file ends with the offset of its index, and with this.
 pub(super) const CLOSED: u64 = u64::from_le_bytes(*b"trailend");
 
+/// The hash that finds the ends of the units which are corrections.
+pub(super) const CORRECTION_HASH: u64 = u64::from_le_bytes(*b"corrects");
+
 /// The least and the greatest of some numbers.
 #[derive(Clone, Copy, Encode, Decode)]
 pub(super) struct Bounds(Option<(i64, i64)>);
@@ -168,7 +171,9 @@ impl Contents {
                 Position { unit, serial: serial + 1 }
             }
             Head::End(end) => {
-                self.add_hashes(end.concerns.into_iter().map(unit_hash));
+                self.add_hashes(
+                    end.concerns.map(unit_hash).into_iter().chain(end.is_correction.then_some(CORRECTION_HASH)),
+                );
                 Position { unit: unit + 1, serial: 0 }
             }
             Head::Start { .. } | Head::Index(_) => return,

@@ -51,12 +51,13 @@ pub struct StoryPart {
     pub action: String,
     /// What the operator wrote about an edit, a write-off or a correction.
     pub note: Option<String>,
-    /// The version of each segment that the unit saw.
+    /// The version of each segment that the unit saw. A correction has only the versions that it has replaced others with.
     pub lookups: BTreeMap<String, u64>,
+    /// For a correction, all that now holds for the record.
     pub events: Vec<RecordEvent>,
 }
 
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "event", rename_all = "snake_case")]
 pub enum RecordEvent {
     /// The trail no longer has what this unit did.
@@ -106,7 +107,7 @@ pub enum RecordEvent {
 }
 
 /// The record that a duplicate repeats.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Original {
     pub unit: u64,
     pub record: u64,

@@ -26,7 +26,11 @@ pub(super) struct Written {
 
 impl Written {
     pub(super) fn output(&self, partition: Option<&String>) -> Option<&Output> {
-        let position = partition.map_or(Some(0), |wanted| self.partitions.iter().position(|known| known == wanted));
+        let position = match partition {
+            Some(wanted) => self.partitions.iter().position(|known| known == wanted),
+            // A rerun's trail has no partitions.
+            None => (self.outputs.len() == 1).then_some(0),
+        };
         self.outputs.get(position?)
     }
 

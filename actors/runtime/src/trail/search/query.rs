@@ -14,7 +14,7 @@ use millrace_lookup::Keys;
 use super::loaded::LoadedBlock;
 use crate::plan::AppPlan;
 use crate::trail::file::TrailFile;
-use crate::trail::index::{Bounds, value_hashes};
+use crate::trail::index::{Bounds, FrameEntry, value_hashes};
 use crate::values::{KeyError, parse_key};
 
 pub(crate) struct TraceQuery {
@@ -23,7 +23,7 @@ pub(crate) struct TraceQuery {
     /// The name of the time's field, and the wanted times in microseconds since the epoch.
     times: Option<(String, RangeInclusive<i64>)>,
     pub(super) units: RangeInclusive<u64>,
-    pub(super) record: Option<u64>,
+    record: Option<u64>,
     pub(super) limit: usize,
 }
 
@@ -98,6 +98,32 @@ impl TraceQuery {
         Ok(Self { values, times, units, record, limit })
     }
 
+    pub(super) fn of_unit(unit: u64) -> Self {
+        Self { values: Vec::new(), times: None, units: unit..=unit, record: None, limit: usize::MAX }
+    }
+
+    /// The frames of a file that may have a wanted record, newest first.
+    pub(super) fn candidates(&self, file: &TrailFile, criteria: &Criteria) -> Result<Vec<FrameEntry>, Fault> {
+        let reader = file.reader()?;
+        let mut by_hash = None::<Vec<usize>>;
+        for (_, hash, _) in &criteria.values {
+            let mut frames = file.frames_with(&reader, *hash)?;
+            frames.retain(|frame| by_hash.as_ref().is_none_or(|so_far| so_far.binary_search(frame).is_ok()));
+            if frames.is_empty() {
+                return Ok(Vec::new());
+            }
+            by_hash = Some(frames);
+        }
+        let frames = file.frames(&reader)?;
+        let positions = by_hash.unwrap_or_else(|| (0..frames.len()).collect());
+        let is_wanted = |frame: &&FrameEntry| {
+            self.units.contains(&frame.unit)
+                && self.may_have_time(frame.times)
+                && self.record.is_none_or(|number| frame.may_have_number(number))
+        };
+        Ok(positions.into_iter().rev().filter_map(|at| frames.get(at)).filter(is_wanted).cloned().collect())
+    }
+
     pub(super) fn may_have_time(&self, bounds: Bounds) -> bool {
         self.times.as_ref().is_none_or(|(_, times)| bounds.overlap(*times.start(), *times.end()))
     }
@@ -108,8 +134,7 @@ impl TraceQuery {
         let value = |(name, text): &(String, String)| {
             let position = file.traced.position(name).filter(|position| Some(*position) != time)?;
             let value = parse(app, &file.traced.fields[position], text).ok()?;
-            let hash = value_hashes(name, &value, &[0]).next()?;
-            Some((position, hash, Keys::encode(&[value], 0..1)))
+            Criteria::equal_to(position, name, &value)
         };
         let times = match &self.times {
             Some((name, times)) => Some((time.filter(|at| file.traced.fields[*at].name == *name)?, times.clone())),
@@ -120,8 +145,24 @@ impl TraceQuery {
 }
 
 impl Criteria {
-    pub(super) fn hashes(&self) -> impl Iterator<Item = u64> {
-        self.values.iter().map(|(_, hash, _)| *hash)
+    fn equal_to(position: usize, name: &str, value: &ArrayRef) -> Option<(usize, u64, Keys)> {
+        Some((position, value_hashes(name, value, &[0]).next()?, Keys::encode(std::slice::from_ref(value), 0..1)))
+    }
+
+    /// Finds the records that have the first of these values in each field. `None` if the file lacks one of the fields.
+    pub(super) fn of_values(file: &TrailFile, values: &[(&Field, ArrayRef)]) -> Option<Self> {
+        let mut criteria = Self { values: Vec::new(), times: None, record: None };
+        let is_first = |at: &usize| values[..*at].iter().all(|(earlier, _)| earlier.name != values[*at].0.name);
+        for (field, value) in (0..values.len()).filter(is_first).map(|at| &values[at]) {
+            let position = file.traced.fields.iter().position(|known| known == *field)?;
+            if file.layout.time() != Some(position) {
+                criteria.values.push(Self::equal_to(position, &field.name, value)?);
+            } else if value.is_valid(0) {
+                let time = value.as_primitive::<TimestampMicrosecondType>().value(0);
+                criteria.times = Some((position, time..=time));
+            }
+        }
+        Some(criteria)
     }
 
     /// The positions of the block's records that meet all criteria, in order.

@@ -1,60 +1,38 @@
 //! Puts one record's story together, from the trail and the ledger.
 
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow_array::cast::AsArray;
-use arrow_array::types::Int64Type;
-use millrace_checkpoint::{Action, AppStore, Edit, Handling, LedgerEntry};
+use arrow_array::ArrayRef;
+use millrace_checkpoint::{Action, Edit, Handling, LedgerEntry};
 use millrace_connectors::clock;
 use millrace_connectors::fault::Fault;
 use millrace_connectors::reject_line::Raw;
 use millrace_formats::Field;
-use serde_json::{Map, Value};
 
-use super::answer::{Original, RecordEvent, StoryPart, TracedRecord};
-use super::loaded::LoadedBlock;
-use super::outputs::{Written, written};
-use crate::plan::AppPlan;
-use crate::trail::Trail;
-use crate::trail::block::{Event, EventKind};
+use super::answer::{RecordEvent, StoryPart, TracedRecord};
+use super::corrections::{AppliedCorrection, corrected};
+use super::events::{EventReader, Run};
+use super::loaded::{LoadedBlock, RecordId};
 use crate::trail::index::unit_hash;
 use crate::values::json_value;
 
-/// Names a record, or an emitted row, in all blocks that have it.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct RecordId {
-    unit: u64,
-    emitted_by: Option<Arc<str>>,
-    number: u64,
-}
-
-impl RecordId {
-    /// A row of the ledger has none.
-    pub(super) fn of(LoadedBlock { block, .. }: &LoadedBlock, record: u32) -> Option<Self> {
-        let number = block.numbers.get(record as usize)?;
-        Some(Self { unit: block.reading_unit, emitted_by: block.emitted_by.clone(), number })
-    }
-
-    fn position_in(&self, loaded: &LoadedBlock) -> Option<u32> {
-        let record = loaded.block.numbers.position(self.number, loaded.block.records as usize)? as u32;
-        (Self::of(loaded, record).as_ref() == Some(self)).then_some(record)
-    }
-}
-
 pub(super) struct StoryTeller<'a> {
-    app: &'a AppPlan,
-    store: &'a AppStore,
-    trail: &'a Trail,
-    /// By unit and sink. The stories of one search mostly share their units.
-    written: HashMap<(u64, String), Written>,
+    reader: EventReader<'a>,
+    corrections: &'a BTreeMap<u64, AppliedCorrection>,
     /// For the unit of the last story with a reject: the later units that have dealt with its rejects.
-    handlers: Option<(u64, Arc<[LedgerEntry]>)>,
+    handlers: Option<(u64, Arc<BTreeMap<u64, LedgerEntry>>)>,
 }
 
-fn file_of(entry: &LedgerEntry) -> Option<String> {
-    entry.file().map(|(_, name)| String::from_utf8_lossy(name).into_owned())
+/// A story, as far as it has been told.
+struct Draft<'a> {
+    id: RecordId,
+    parts: Vec<StoryPart>,
+    values: Vec<(&'a Field, ArrayRef)>,
+    /// The units that have run the record through the steps, each with its events as they hold now.
+    runs: BTreeMap<u64, Vec<RecordEvent>>,
+    /// Whether `runs` has been read in the way in which a correction is compared.
+    is_comparable: bool,
 }
 
 fn part(unit: u64, entry: Option<&LedgerEntry>, action: &str, events: Vec<RecordEvent>) -> StoryPart {
@@ -68,188 +46,153 @@ fn part(unit: u64, entry: Option<&LedgerEntry>, action: &str, events: Vec<Record
     }
 }
 
-fn may_be_held(events: &[RecordEvent]) -> bool {
-    events.iter().any(|event| matches!(event, RecordEvent::Rejected { .. } | RecordEvent::Unknown))
+impl Draft<'_> {
+    fn may_be_held(&self) -> bool {
+        let is_ended = self.parts.iter().any(|part| matches!(&*part.action, "written_off" | "expired"));
+        let mut last_run = self.runs.values().rfind(|events| !events.is_empty()).into_iter().flatten();
+        !is_ended && last_run.any(|event| matches!(event, RecordEvent::Rejected { .. } | RecordEvent::Unknown))
+    }
 }
 
 impl<'a> StoryTeller<'a> {
-    pub(super) fn new(app: &'a AppPlan, store: &'a AppStore, trail: &'a Trail) -> Self {
-        Self { app, store, trail, written: HashMap::new(), handlers: None }
+    pub(super) fn new(reader: EventReader<'a>, corrections: &'a BTreeMap<u64, AppliedCorrection>) -> Self {
+        Self { reader, corrections, handlers: None }
     }
 
     /// `found` is a block that has the record.
-    pub(super) fn tell(&mut self, id: RecordId, found: &LoadedBlock) -> Result<TracedRecord, Fault> {
-        let entry = self.store.entry(id.unit)?;
-        let mut fields = Map::new();
-        let events = self.events_in(id.unit, &id, found, &mut fields)?;
-        let mut is_held = may_be_held(&events);
+    pub(super) fn tell(&mut self, id: RecordId, found: &LoadedBlock<'a>) -> Result<TracedRecord, Fault> {
+        let mut unit = id.unit;
+        let entry = self.reader.store.entry(unit)?;
         let action = if id.emitted_by.is_some() { "emitted" } else { "read" };
-        let mut story = vec![part(id.unit, entry.as_ref(), action, events)];
-        let series = id.emitted_by.as_deref().unwrap_or_default();
-        for later in if is_held { self.handlers_of(id.unit)? } else { Arc::default() }.iter() {
-            let Some(Handling { action, taken }) = &*later.handling else { continue };
-            let is_taken = if *action == Action::Expiry { is_held } else { taken.step_of(series, id.number).is_some() };
-            if !is_taken {
-                continue;
+        let mut draft =
+            Draft { id, parts: Vec::new(), values: Vec::new(), runs: BTreeMap::new(), is_comparable: false };
+        let events = self.add_run(&mut draft, unit, found)?;
+        draft.parts.push(part(unit, entry.as_ref(), action, events));
+        let mut handlers = Arc::default();
+        loop {
+            if draft.may_be_held() {
+                handlers = self.handlers_of(draft.id.unit)?;
             }
-            let (name, note, edits) = match action {
-                Action::Replay => ("replayed", None, Some(&[][..])),
-                Action::Edit { note, edits } => ("edited", Some(note), Some(&edits[..])),
-                Action::WriteOff { note } => ("written_off", Some(note), None),
-                Action::Expiry => ("expired", None, None),
+            let handler = handlers.range(unit + 1..).next();
+            let correction = self.corrections.range(unit + 1..).next();
+            unit = match (handler, correction.filter(|(unit, _)| handler.is_none_or(|(its, _)| *unit < its))) {
+                (_, Some((unit, correction))) => self.add_correction(&mut draft, correction).map(|()| *unit)?,
+                (Some((unit, handler)), None) => self.add_handling(&mut draft, handler, found).map(|()| *unit)?,
+                (None, None) => break,
             };
-            let mut events = Vec::new();
-            if let Some(edits) = edits {
-                let its = edits.iter().filter(|edit| edit.series == series && edit.position == id.number);
-                let edited = |Edit { before, after, .. }: &Edit| RecordEvent::Edited {
-                    before: Raw::new(before),
-                    after: Raw::new(after),
-                };
-                events.extend(its.map(edited));
-                events.extend(self.events_in(later.unit, &id, found, &mut fields)?);
-            }
-            is_held = may_be_held(&events);
-            story.push(StoryPart { note: note.cloned(), ..part(later.unit, Some(later), name, events) });
         }
-        let input = entry.as_ref().and_then(|entry| entry.input.as_ref()).filter(|_| id.emitted_by.is_none());
+        let Draft { id, parts, values, .. } = draft;
+        let input = entry.and_then(|entry| entry.input).filter(|_| id.emitted_by.is_none());
         Ok(TracedRecord {
             unit: id.unit,
             record: id.number,
             emitted_by: id.emitted_by.as_deref().map(str::to_owned),
-            source: input.map(|input| input.source.clone()),
-            file: input.map(|input| String::from_utf8_lossy(&input.name).into_owned()),
+            source: input.as_ref().map(|input| input.source.clone()),
+            file: input.as_ref().map(|input| String::from_utf8_lossy(&input.name).into_owned()),
             checksum: input.map(|input| blake3::Hash::from(input.identity.digest).to_string()),
-            fields,
-            story,
+            fields: values.iter().map(|(field, value)| (field.name.clone(), json_value(field.ty, value, 0))).collect(),
+            story: parts,
         })
     }
 
-    fn handlers_of(&mut self, unit: u64) -> Result<Arc<[LedgerEntry]>, Fault> {
+    fn handlers_of(&mut self, unit: u64) -> Result<Arc<BTreeMap<u64, LedgerEntry>>, Fault> {
         if let Some((_, entries)) = self.handlers.as_ref().filter(|(known, _)| *known == unit) {
             return Ok(entries.clone());
         }
-        let mut entries = Vec::<LedgerEntry>::new();
-        for frame in self.trail.frames_with(unit_hash(unit), &(unit + 1..=u64::MAX))? {
-            let (_, frame) = frame?;
+        let mut entries = BTreeMap::new();
+        for frame in self.reader.trail.frames_with(unit_hash(unit), &(unit + 1..=u64::MAX))? {
             let is_its = |entry: &LedgerEntry| entry.replay.as_ref().is_some_and(|replay| replay.of_unit == unit);
-            entries.extend(self.store.entry(frame.unit)?.filter(is_its));
+            entries.extend(self.reader.store.entry(frame?.1.unit)?.filter(is_its).map(|entry| (entry.unit, entry)));
         }
-        entries.reverse();
-        entries.dedup_by_key(|entry| entry.unit);
         Ok(self.handlers.insert((unit, entries.into())).1.clone())
     }
 
-    /// What this unit has done with the record. It also adds the traced values that the record had to `fields`.
-    fn events_in(
+    /// Returns what this unit has done with the record.
+    fn add_run(
         &mut self,
+        draft: &mut Draft<'a>,
         unit: u64,
-        id: &RecordId,
-        found: &LoadedBlock,
-        fields: &mut Map<String, Value>,
+        found: &LoadedBlock<'a>,
     ) -> Result<Vec<RecordEvent>, Fault> {
-        if let Some(record) = id.position_in(found).filter(|_| found.block.unit == unit) {
-            return self.events(found, record, fields);
-        }
-        for file in self.trail.files(&(unit..=unit))?.into_iter().filter(|file| file.layout.traced.is_some()) {
-            let frames = file.frames(&file.reader()?)?;
-            for frame in frames.iter().filter(|frame| frame.unit == unit && frame.may_have_number(id.number)) {
-                let Some(loaded) = LoadedBlock::read(file, frame.offset)? else { continue };
-                if let Some(record) = id.position_in(&loaded) {
-                    return self.events(&loaded, record, fields);
-                }
+        let trail = self.reader.trail;
+        let is_found = found.block.unit == unit;
+        let other = if is_found { None } else { LoadedBlock::find(trail, unit, &draft.id)? };
+        let place = match &other {
+            Some((loaded, record)) => Some((loaded, *record)),
+            None => found.position_of(&draft.id).filter(|_| is_found).map(|record| (found, record)),
+        };
+        let events = match place {
+            Some((loaded, record)) => {
+                draft.values.extend(loaded.values_of(record)?);
+                self.reader.events(Run { trail, correction: None }, loaded, record)?
             }
-        }
-        Ok(vec![RecordEvent::Unknown])
-    }
-
-    fn events(
-        &mut self,
-        loaded: &LoadedBlock,
-        record: u32,
-        fields: &mut Map<String, Value>,
-    ) -> Result<Vec<RecordEvent>, Fault> {
-        for (at, values) in loaded.block.values.iter().enumerate() {
-            let Some(row) = values.table.records.places_of(record).next() else { continue };
-            for (field, column) in values.fields.iter().zip(loaded.values(at)?) {
-                let Field { name, ty, .. } = &loaded.file.traced.fields[*field];
-                fields.insert(name.clone(), json_value(*ty, column, row));
-            }
-        }
-        let mut events = Vec::new();
-        for Event { step, kind, .. } in loaded.block.events.iter().filter(|event| event.records.contains(record)) {
-            let step = step.to_string();
-            events.push(match kind {
-                EventKind::Filtered => RecordEvent::Filtered { step },
-                EventKind::Unread => RecordEvent::Unread { stream: step },
-                EventKind::Branched => RecordEvent::Branched { stream: step },
-                EventKind::Duplicate => RecordEvent::Duplicate { of: self.original(loaded, &step, record)?, step },
-                EventKind::Taken => RecordEvent::Taken { step },
-                EventKind::Rejected { reason, detail } => {
-                    RecordEvent::Rejected { step, reason: reason.clone(), detail: detail.clone() }
-                }
-            });
-        }
-        for at in 0..loaded.block.rows.len() {
-            self.add_rows(loaded, at, record, &mut events)?;
-        }
+            None => vec![RecordEvent::Unknown],
+        };
+        draft.runs.insert(unit, events.clone());
         Ok(events)
     }
 
-    /// Adds the record's rows in one of the block's tables.
-    fn add_rows(
+    fn add_handling(
         &mut self,
-        loaded: &LoadedBlock,
-        at: usize,
-        record: u32,
-        events: &mut Vec<RecordEvent>,
+        draft: &mut Draft<'a>,
+        entry: &LedgerEntry,
+        found: &LoadedBlock<'a>,
     ) -> Result<(), Fault> {
-        let rows = &loaded.block.rows[at];
-        let (sink, _) = &loaded.file.layout.sinks[rows.sink];
-        let schema = &loaded.file.sinks[rows.sink];
-        for row in rows.table.records.places_of(record) {
-            let (columns, partitions) = loaded.rows(at)?.split_at(schema.fields.len());
-            let partition = partitions.first().map(|positions| positions.as_primitive::<Int64Type>().value(row));
-            let written = match self.written.entry((loaded.block.unit, sink.clone())) {
-                Entry::Occupied(known) => known.into_mut(),
-                Entry::Vacant(new) => new.insert(written(self.app, self.store, self.trail, sink, loaded.block.unit)?),
+        let Some(Handling { action, taken }) = &*entry.handling else { return Ok(()) };
+        let RecordId { emitted_by, number, .. } = draft.id.clone();
+        let series = emitted_by.as_deref().unwrap_or_default();
+        let is_taken =
+            if *action == Action::Expiry { draft.may_be_held() } else { taken.step_of(series, number).is_some() };
+        let (name, note, edits) = match action {
+            _ if !is_taken => return Ok(()),
+            Action::Replay => ("replayed", None, Some(&[][..])),
+            Action::Edit { note, edits } => ("edited", Some(note), Some(&edits[..])),
+            Action::WriteOff { note } => ("written_off", Some(note), None),
+            Action::Expiry => ("expired", None, None),
+        };
+        let mut events = Vec::new();
+        if let Some(edits) = edits {
+            let edited = |Edit { before, after, .. }: &Edit| RecordEvent::Edited {
+                before: Raw::new(before),
+                after: Raw::new(after),
             };
-            let output = written.output(partition.and_then(|position| rows.partitions.get(position as usize)));
-            let values = schema.fields.iter().zip(columns);
-            events.push(RecordEvent::Row {
-                sink: sink.clone(),
-                values: values.map(|(field, column)| (field.name.clone(), json_value(field.ty, column, row))).collect(),
-                file: output.and_then(|output| output.file.clone()),
-                written_in: written.unit,
-                refused_in_unit: output.map_or(0, |output| output.refused),
-                refusal: written.refusal(self.app, sink, schema, columns, row),
-            });
+            events.extend(edits.iter().filter(|edit| edit.series == series && edit.position == number).map(edited));
+            events.extend(self.add_run(draft, entry.unit, found)?);
         }
+        draft.parts.push(StoryPart { note: note.cloned(), ..part(entry.unit, Some(entry), name, events) });
         Ok(())
     }
 
-    /// The last record before this one whose key the `dedup` has stored, with the same hash.
-    fn original(&self, duplicate: &LoadedBlock, step: &str, record: u32) -> Result<Option<Original>, Fault> {
-        let Some(dedup) = duplicate.block.dedups.iter().find(|dedup| *dedup.step == *step) else { return Ok(None) };
-        let row = dedup.repeated.records.places_of(record).start;
-        let Some(hash) = duplicate.hashes(&dedup.repeated)?.get(row).copied() else { return Ok(None) };
-        // A step that the app no longer has may be this one under an earlier name.
-        let may_be_same =
-            |name: &str| name == step || self.app.graph.stateful_steps().iter().all(|it| it.name() != name);
-        for frame in self.trail.frames_with(hash, &(0..=duplicate.block.unit))? {
-            let (file, frame) = frame?;
-            let order = (file.first, frame.offset).cmp(&(duplicate.file.first, duplicate.offset));
-            let Some(loaded) = LoadedBlock::read(file, frame.offset)?.filter(|_| order.is_le()) else { continue };
-            for dedup in loaded.block.dedups.iter().filter(|dedup| may_be_same(&dedup.step)) {
-                let mut keys = loaded.hashes(&dedup.new)?.into_iter().zip(dedup.new.records.to_vec());
-                let found =
-                    keys.rfind(|(its_hash, its_record)| *its_hash == hash && (order.is_lt() || *its_record <= record));
-                if let Some(id) = found.and_then(|(_, record)| RecordId::of(&loaded, record)) {
-                    let file =
-                        self.store.entry(id.unit)?.as_ref().and_then(file_of).filter(|_| id.emitted_by.is_none());
-                    return Ok(Some(Original { unit: id.unit, record: id.number, file }));
-                }
+    /// Adds a part only if the correction has changed what became of the record.
+    fn add_correction(&mut self, draft: &mut Draft, applied: &AppliedCorrection) -> Result<(), Fault> {
+        let AppliedCorrection { entry, correction, trail } = applied;
+        let Draft { id, parts, values, runs, is_comparable } = draft;
+        if !runs.keys().any(|unit| correction.units.has(*unit)) {
+            return Ok(());
+        }
+        if id.emitted_by.is_some() && !std::mem::replace(is_comparable, true) {
+            let own = Run { trail: self.reader.trail, correction: None };
+            for (unit, events) in runs.iter_mut() {
+                *events = self.reader.events_in_run(own, *unit, id, values)?;
             }
         }
-        Ok(None)
+        let all_before = Vec::from_iter(runs.values().flatten().cloned());
+        let mut is_changed = false;
+        for (unit, events) in runs.iter_mut().filter(|(unit, _)| correction.units.has(**unit)) {
+            let rerun = self.reader.events_in_run(Run { trail, correction: Some(entry.unit) }, *unit, id, values)?;
+            if let Some(now) = corrected(correction, events, &all_before, rerun) {
+                *events = now;
+                is_changed = true;
+            }
+        }
+        if is_changed {
+            let overrides = correction.overrides.iter().filter(|it| runs.keys().any(|unit| it.units.has(*unit)));
+            parts.push(StoryPart {
+                note: Some(correction.note.clone()).filter(|note| !note.is_empty()),
+                lookups: overrides.map(|it| (it.segment.clone(), it.version)).collect(),
+                ..part(entry.unit, Some(entry), "corrected", runs.values().flatten().cloned().collect())
+            });
+        }
+        Ok(())
     }
 }

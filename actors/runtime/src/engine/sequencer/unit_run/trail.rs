@@ -46,7 +46,8 @@ impl UnitRun<'_> {
     pub(super) fn seal_trail(&mut self, entry: &LedgerEntry) -> Option<oneshot::Receiver<Sealed>> {
         let trail = self.sequencer.downstream.trail.as_ref()?;
         let concerns = entry.replay.as_ref().map(|replay| replay.of_unit);
-        let end = UnitEnd { unit: entry.unit, concerns, ..std::mem::take(&mut self.trail_end) };
+        let is_correction = entry.correction.is_some();
+        let end = UnitEnd { unit: entry.unit, concerns, is_correction, ..std::mem::take(&mut self.trail_end) };
         let (answer, sealed) = oneshot::channel();
         trail.do_send(SealTrail { end, answer });
         Some(sealed)
