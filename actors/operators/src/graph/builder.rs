@@ -3,17 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::tz::TimeZone;
-use millrace_config::{Fields, Node, Opt, all};
-use millrace_formats::{Field, OutputFormat, Schema, Type};
+use millrace_config::{Node, Opt, all};
+use millrace_formats::{Field, Schema, Type};
 
-use super::{Graph, GraphNode, LEDGER, Operator, Sink, SourceStreams, Step};
-use crate::consumers::SINK_LABEL;
+use super::{Graph, GraphNode, LEDGER, Operator, SourceStreams, Step};
 use crate::expr::Scope;
 use crate::grouping::{BY_FILE_NAME, GROUPS};
-use crate::steps::sink::{FROM, SINK_COLUMNS, WHERE};
-use crate::steps::{Deliver, Discard, Filter, Stateless, Union};
+
+use crate::steps::{Discard, Filter, Stateless, Union};
 use crate::stream::{CHANNEL, GROUP, Stream};
-use crate::{Measure, MeasureColumns, Segment, StreamId};
+use crate::{Measure, Segment, StreamId};
 
 /// Limits memory, because every step's output is kept until the batch has passed all steps.
 const MAX_STEPS: usize = 1000;
@@ -25,10 +24,10 @@ pub(super) struct Declared {
     /// The name by which `from` refers to the stream.
     name: Option<String>,
     /// The stream's position in the outline. `None` for an internal stream.
-    graph_node: Option<usize>,
+    pub(super) graph_node: Option<usize>,
     pub(super) is_in_context: bool,
     pub(super) is_read_by_a_step: bool,
-    is_read_by_a_sink: bool,
+    pub(super) is_read_by_a_sink: bool,
 }
 
 /// Call its methods in this order: sources, chain, contexts, sinks, `finish`.
@@ -39,7 +38,7 @@ pub struct GraphBuilder<'a> {
     pub(super) graph: Graph,
     pub(super) streams: Vec<Declared>,
     pub(super) sources: usize,
-    sinks: usize,
+    pub(super) sinks: usize,
     steps: usize,
     weight: usize,
     /// The stream that a step without `from` reads.
@@ -178,52 +177,6 @@ impl<'a> GraphBuilder<'a> {
         }
     }
 
-    /// Reads a sink's `from`, `where` and `columns`. Sinks are numbered in the order of these calls.
-    pub fn sink(&mut self, name: &Node, options: Fields, format: OutputFormat) -> Option<Sink> {
-        if self.is_too_large() {
-            return None;
-        }
-        let sink = self.sinks;
-        self.sinks += 1;
-        let ends = self.streams.iter().filter(|declared| !declared.is_read_by_a_step).count();
-        let inputs = match options.get(FROM) {
-            Some(from) => self.named_streams(from),
-            None if ends > 1 || ends == 1 && self.above.is_none() => {
-                name.refuse("the streams branch, so this sink must say `from`", self.stream_choices())
-            }
-            None => self.above.map(|above| vec![above]),
-        };
-        inputs.iter().flatten().for_each(|input| self.streams[input.0].is_read_by_a_sink = true);
-        let is_in_context = inputs.iter().flatten().any(|input| self.streams[input.0].is_in_context);
-        let reads_ledger = inputs.iter().flatten().all(|input| self.graph.ledger == Some(*input));
-        let label = format!("{SINK_LABEL}{}", name.text()?);
-        if let Some(ledger) = self.graph.ledger.filter(|id| self.streams[id.0].graph_node.is_none())
-            && self.streams[ledger.0].is_read_by_a_sink
-        {
-            self.add_node(Some(ledger), GraphNode::new(LEDGER, "ledger", Vec::new()));
-        }
-        let graph_node = GraphNode::new(&label, "sink", self.nodes_of(inputs.as_deref().unwrap_or_default()));
-        let input = self.input(inputs, options.get(FROM).unwrap_or(name), false, &label, is_in_context);
-        let input = options
-            .get(WHERE)
-            .into_iter()
-            .chain(options.get(SINK_COLUMNS))
-            .fold(input, |input, reader| self.cited(input, reader, &label));
-        let deliver = Deliver::read(options, self.scope(input), sink, format)?;
-        let schema = deliver.schema.clone();
-        let file_fields = self.streams[input.0].stream.file_fields.clone();
-        self.add_node(None, graph_node.with_sink(sink, schema.clone()));
-        self.note_consumer(&label, input, 0);
-        self.end(input, &label, Box::new(deliver));
-        Some(Sink {
-            name: name.name()?.to_owned(),
-            measures: if reads_ledger { MeasureColumns::default() } else { self.measures_in(&schema) },
-            schema,
-            file_fields,
-            additive_step: self.streams[input.0].stream.lineage.additive_step.clone(),
-        })
-    }
-
     pub fn groups_by_file_name(&self) -> bool {
         self.graph.has_file_groups
     }
@@ -346,7 +299,7 @@ impl<'a> GraphBuilder<'a> {
     }
 
     /// Adds a step whose output goes nowhere.
-    fn end(&mut self, input: StreamId, label: &str, operator: Box<dyn Stateless>) {
+    pub(super) fn end(&mut self, input: StreamId, label: &str, operator: Box<dyn Stateless>) {
         let output = self.declare_inner(Stream::default(), label, self.streams[input.0].is_in_context);
         self.add(output, Operator::Stateless(input, operator));
     }

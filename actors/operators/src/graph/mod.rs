@@ -9,6 +9,7 @@ mod measured;
 mod outline;
 mod partitioning;
 mod pipeline;
+mod sink_reader;
 mod step_reader;
 mod takers;
 mod traced;
