@@ -58,6 +58,8 @@ pub enum Movement {
     Corrected,
     /// The balance after the unit. Only the accounts of steps and sinks state one.
     Closing,
+    /// Says only that a step has held rows which its account leaves out, because they came before an upgrade or an edit.
+    Uncounted,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Encode, Decode)]
@@ -73,7 +75,7 @@ impl Line {
     pub fn sign(&self) -> i8 {
         use Movement::*;
         match (&self.account, self.movement) {
-            (_, Closing) | (Account::Sink(_), Refused) => 0,
+            (_, Closing | Uncounted) | (Account::Sink(_), Refused) => 0,
             (Account::Rejects(_) | Account::Refusals(_), Rejected | Refused) => 1,
             (Account::Rejects(_) | Account::Refusals(_), Replayed) => -1,
             (_, Read | Replayed | Emitted | Copied | Added | Received | Corrected) => 1,

@@ -173,6 +173,13 @@ impl AppStore {
         write(&mut piece)
     }
 
+    /// Whether a correction has committed, and [`Self::finish_correction`] has yet to carry out its changes.
+    pub fn has_unfinished_correction(&self) -> Result<bool, StoreError> {
+        let unit =
+            self.database.first_key(STAGED, &[])?.and_then(|rest| rest.first_chunk().copied().map(u64::from_be_bytes));
+        Ok(self.entry(unit.unwrap_or(0))?.is_some_and(|entry| entry.correction.is_some()))
+    }
+
     /// Carries out the staged changes of a correction that has committed, and drops those of one that has not. No step
     /// may have read its state yet.
     pub fn finish_correction(&self, progress: impl Fn()) -> Result<(), StoreError> {

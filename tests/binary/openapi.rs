@@ -9,7 +9,7 @@ use crate::cluster::Cluster;
 use crate::site::{Running, Site, expect_status, validate, wait_for};
 
 /// The method, the path and query, and the body for each operation, by its id.
-const REQUESTS: &str = "replaceSegment PUT /v1/lookups/tariff prefix,zone,per_minute|44,uk,1|1,us,2
+const REQUESTS: &str = r#"replaceSegment PUT /v1/lookups/tariff prefix,zone,per_minute|44,uk,1|1,us,2
 updateSegment PATCH /v1/lookups/tariff prefix,zone,per_minute|7,x,1
 updateSegment PATCH /v1/lookups/tariff prefix,zone,per_minute|7,x,free
 deleteRows POST /v1/lookups/tariff/delete prefix|7
@@ -41,6 +41,10 @@ countRejects GET /v1/apps/rating/rejects
 listRejects GET /v1/apps/rating/rejects/records
 replayRejects POST /v1/apps/rating/rejects/replay
 traceRecords GET /v1/apps/rating/trace?limit=1000
+editRejects POST /v1/apps/rating/rejects/edit?reason=malformed&source=switches {"fields":{"duration":"1"}}
+writeOffRejects POST /v1/apps/rating/rejects/write-off?reason=unknown_subscriber {"note":"test"}
+listFiles GET /v1/apps/rating/files?limit=2
+reconcile GET /v1/apps/rating/reconciliation
 listSenders GET /v1/apps/rating/senders
 forgetSender DELETE /v1/apps/rating/senders?source=switches
 backup POST /v1/backup
@@ -52,7 +56,7 @@ pauseApp POST /v1/apps/rating/pause
 readiness GET /readyz
 resumeApp POST /v1/apps/rating/resume
 failActor POST /v1/actors/rating.chain.0/fail
-restartActor POST /v1/actors/rating.chain.0/restart";
+restartActor POST /v1/actors/rating.chain.0/restart"#;
 
 fn site() -> Site {
     let site = Site::of_example("rating");
@@ -69,7 +73,7 @@ fn site() -> Site {
 #[test]
 fn the_document_is_valid_and_every_operation_answers_as_it_says() {
     let site = site();
-    site.edit("sinks:\n", "trace: { by: imsi }\nsinks:\n");
+    site.edit("sinks:\n", "trace: { by: imsi }\nmeasures: { charge: charge }\nsinks:\n");
     assert_eq!(refused_operations(&site, &site.serve("")), ["forgetNode"]);
 }
 
@@ -81,7 +85,10 @@ fn so_they_do_on_a_node_of_a_cluster() {
     cluster.wait_settled();
     let has_first = |name: &&str| cluster.holder("files-0") == *name;
     let other = ["a", "b"].into_iter().find(|name| !has_first(name)).unwrap();
-    assert_eq!(refused_operations(&cluster.site, &cluster.nodes[other]), ["backup", "traceRecords"]);
+    assert_eq!(
+        refused_operations(&cluster.site, &cluster.nodes[other]),
+        ["backup", "editRejects", "writeOffRejects", "reconcile", "applyCorrections", "traceRecords"]
+    );
 }
 
 #[test]

@@ -144,8 +144,19 @@ layouts! {
         unit: u64, committed_at: Micros, input: Option<Input>, replay: Option<Origin>, received: Option<Received>,
         outcome: Outcome, books: Books, handed_on: u64, held: u64, rejects: Counts, unknown_tags: u64,
         lookups: Vec<(String, u64)>, outputs: Vec<Output>, partial: u64, steps: BTreeMap<String, StepBooks>,
-        given_up: Counts,
+        given_up: Counts, handling: Option<Handling>, correction: Option<Correction>, postings: Option<Postings>,
+        step_times: Vec<Varies<(u64, Vec<u8>)>>, rules: Varies<u64>,
     }
+    Handling { action: Action, taken: BTreeMap<String, BTreeMap<String, Vec<(u64, u64)>>> }
+    Edit { series: String, position: u64, before: Bytes, after: Bytes, values: Vec<Bytes> }
+    Correction {
+        first_unit: u64, note: String, sinks: BTreeMap<String, SinkCorrection>, overrides: Vec<LookupOverride>,
+        time_fields: Vec<String>, units: Vec<(u64, u64)>,
+    }
+    SinkCorrection { changed: u64, added: u64, removed: u64, amounts: Vec<(String, String)> }
+    LookupOverride { segment: String, version: u64, units: Vec<(u64, u64)>, calls: Option<(i64, i64)> }
+    Posting { account: Account, movement: Movement, place: String, count: i64, sums: Sums }
+    Sum { digits: Bytes, scale: u8, values: i64 }
     Input {
         source: String, directory: String, name: Bytes, identity: FileIdentity, offset: Option<u64>, known_by: KnownBy,
         fingerprint: Option<Digest>, continues: Option<u64>,
@@ -163,7 +174,7 @@ layouts! {
     }
     HeldRecord {
         number: u64, raw: Bytes, reasons: Vec<String>, step: String, detail: Varies<String>, takers: Vec<Taker>,
-        values: Vec<Bytes>, revision: Option<Revision>,
+        values: Vec<Bytes>, revision: Option<Revision>, serial: u64, sums: Sums,
     }
     Taker { label: String, slot: Option<Varies<u64>>, copy: u64, lineage: u64, memo: Bytes }
     Revision { slot: Varies<u64>, subject: u128, unit: u64, serial: u64 }
@@ -171,6 +182,7 @@ layouts! {
 }
 
 type Counts = BTreeMap<String, u64>;
+type Sums = BTreeMap<String, Sum>;
 pub(super) type Steps = BTreeMap<String, Step>;
 
 #[derive(Debug, Decode)]
@@ -178,6 +190,60 @@ pub(super) struct Step {
     pub(super) slot: u64,
     pub(super) frame: String,
     pub(super) values: Vec<String>,
+}
+
+/// They are stored in the order of the steps' slots, which are random. So they print in the order of their text.
+#[derive(Decode)]
+struct Postings(Vec<Posting>);
+
+impl Debug for Postings {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        write!(f, "[{}]", crate::site::sorted(self.0.iter().map(|posting| format!("{posting:?}"))).join(", "))
+    }
+}
+
+#[derive(Debug, Decode)]
+enum Account {
+    Records,
+    Emitted(String),
+    Flow,
+    Step(Varies<u64>),
+    Sink(String),
+    Rejects(u64),
+    Refusals(u64),
+}
+
+#[derive(Debug, Decode)]
+enum Movement {
+    Read,
+    Replayed,
+    Emitted,
+    Copied,
+    Added,
+    Received,
+    Passed,
+    Delivered,
+    Taken,
+    TakenBefore,
+    Filtered,
+    Duplicate,
+    Rejected,
+    Released,
+    Written,
+    Refused,
+    WrittenOff,
+    GivenUp,
+    Corrected,
+    Closing,
+    Uncounted,
+}
+
+#[derive(Debug, Decode)]
+enum Action {
+    Replay,
+    Edit { note: String, edits: Vec<Edit> },
+    WriteOff { note: String },
+    Expiry,
 }
 
 #[derive(Debug, Decode)]

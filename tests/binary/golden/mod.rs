@@ -3,6 +3,7 @@
 //! A difference means that existing states, clusters, dashboards or clients may break. If the change is intended, run
 //! the tests with `MILLRACE_WRITE_GOLDEN=1` to write the files anew, and review the result with `git diff`.
 
+mod books;
 mod cluster;
 mod connectors;
 mod dump;

@@ -60,3 +60,21 @@ sinks:
 ";
     assert_golden("steps_by_file_name", &describe_steps(app));
 }
+
+#[test]
+fn released_keys_and_the_measures_of_a_window() {
+    let app = "name: app
+measures: { price: price }
+sources:
+  drop: { files: { directory: in, settle: 0s }, schema: [who: text, at: timestamp, n: int, price: 'decimal(9,2)'] }
+context:
+  steps:
+    - { name: exact, dedup: { key: [who, at], time: at, keep: 9d } }
+    - { name: bloom, dedup: { key: [who, at], time: at, keep: 9d, mode: bloom, expected_keys: 9, false_positive_rate: 0.01 } }
+    - reject: { when: n = 1, reason: first }
+    - { name: daily, aggregate: { window: { tumbling: 1d, time: at }, values: { price: sum(price) } } }
+sinks:
+  rows: {}
+";
+    assert_golden("steps_with_rejects", &describe_steps(app));
+}

@@ -3,11 +3,12 @@
 mod shapes;
 
 use std::fs;
+use std::process::Command;
 
 use serde_json::{Value, json};
 
 use crate::postgres::Postgres;
-use crate::site::{COPY, Site, assert_says, expect_status, squeezed, table};
+use crate::site::{COPY, Site, assert_says, expect_status, project, squeezed, table};
 
 const RATING: &str = "name: app
 measures: { seconds: [duration, seconds], charge: charge }
@@ -45,7 +46,7 @@ const CALLS: &str = "id,plan,at,duration
 6,gold,2026-03-01 15:00,2000
 ";
 
-fn rating_site() -> Site {
+pub(crate) fn rating_site() -> Site {
     let site = Site::new(RATING);
     site.write("prices.csv", "plan,price\ngold,0.10\nsilver,0.05\n");
     site.deliver("a.csv", CALLS);
@@ -262,7 +263,8 @@ fn measures_may_be_added_while_windows_are_open() {
     site.run_once(0, "--flush");
     let report = reconciled(&site, "");
     assert_eq!(account(&report, "step daily")[2], "out released 3 charge=1.00 seconds=20");
-    assert_says(report["notes"][0].as_str().unwrap(), "from before the app had measures");
+    assert_says(report["notes"][0].as_str().unwrap(), "`daily` leaves out what it held");
+    assert_says(report["notes"][1].as_str().unwrap(), "from before the app had measures");
 }
 
 #[test]
@@ -298,4 +300,46 @@ fn rows_that_a_database_has_not_got_or_has_refused_are_not_published() {
     let report = reconciled(&site, "");
     assert_eq!(account(&report, "sink rows")[2], "out published 4 n=6");
     assert_eq!(account(&report, "rejects")[2..], ["out replayed 1 n=4", "out written_off 1 n=5", "closing held 0"]);
+}
+
+#[test]
+fn the_books_of_the_first_format_version_go_on() {
+    let site = Site::new("");
+    expect_status(0, Command::new("cp").arg("-R").arg(project("tests/fixtures/format-1").join(".")).arg(site.path("")));
+    site.expect(0, "write-off app.yaml --id 2:2 --note unreadable");
+    site.run_once(0, "--flush");
+    let report = reconciled(&site, "");
+    assert_eq!(account(&report, "rejects"), ["opening held 1", "out written_off 1", "closing held 0"]);
+    assert_eq!(account(&report, "step whole"), ["opening held 4", "out released 4", "closing held 0"]);
+    assert_says(report["notes"][0].as_str().unwrap(), "earlier release");
+}
+
+#[test]
+fn the_books_balance_across_corrections() {
+    let site = rating_site();
+    site.edit(
+        "columns: [id, duration, charge]",
+        "columns: [id, duration, charge], corrections: { key: [id], amounts: [duration, charge] }",
+    );
+    site.edit("columns: [id, charge],", "columns: [id, charge], corrections: { key: [id], amounts: [charge] },");
+    site.edit("from: daily", "from: daily, corrections: { key: [window_start, plan], amounts: [seconds, charge] }");
+    site.run_once(0, "");
+    site.expect(0, "edit-rejects app.yaml --id 1:5 --field duration=60");
+    // At the first price the call that was too dear passes, and at the second another is too dear as well.
+    for (price, gold, daily, rejects) in [
+        ("0.01", "charge=20.70 seconds=2070", "4 charge=22.20 seconds=2100", "1 seconds=7"),
+        ("2.00", "charge=20.00 seconds=10", "2 charge=21.50 seconds=40", "3 charge=4120.00 seconds=2067"),
+    ] {
+        site.write("prices.csv", format!("plan,price\ngold,{price}\nsilver,0.05\n"));
+        site.run_once(0, "");
+        site.expect(0, "rerun app.yaml --corrections --lookup prices --apply");
+        let report = reconciled(&site, "");
+        assert_says(&account(&report, "sink gold").pop().unwrap(), gold);
+        assert_says(account(&report, "flow").iter().find(|line| line.contains("delivered gold")).unwrap(), gold);
+        assert_eq!(account(&report, "step daily").pop().unwrap(), format!("closing held {daily}"));
+        assert_eq!(account(&report, "rejects").pop().unwrap(), format!("closing held {rejects}"));
+    }
+    assert_says(&site.expect(0, "rejects app.yaml"), "1:5");
+    site.run_once(0, "--flush");
+    assert_eq!(account(&reconciled(&site, ""), "step daily").pop().unwrap(), "closing held 0");
 }

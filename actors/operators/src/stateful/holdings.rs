@@ -96,6 +96,8 @@ pub(super) struct Holdings {
     /// These two are for the current unit.
     received: Tally,
     released: Tally,
+    /// Whether a share that is not whole was there during the current unit.
+    has_uncounted: bool,
 }
 
 fn key((pane, namespace): &BucketId) -> Vec<u8> {
@@ -165,6 +167,7 @@ impl Holdings {
             Retention::Panes(panes) => !timeline.is_waiting(panes, id),
             _ => is_empty(step, timeline),
         };
+        self.has_uncounted |= self.shares.values().any(|share| !share.is_whole);
         let mut left = Tally::default();
         let mut is_whole = true;
         for (id, share) in self.shares.extract_if(.., has_left) {
@@ -205,11 +208,12 @@ impl Holdings {
     }
 
     /// The lines of the step's account for the unit that ends.
-    pub(super) fn end_unit(&mut self) -> [(Movement, Tally); 3] {
+    pub(super) fn end_unit(&mut self) -> [(Movement, Tally); 4] {
         [
             (Movement::Received, std::mem::take(&mut self.received)),
             (Movement::Released, std::mem::take(&mut self.released)),
             (Movement::Closing, self.total.clone()),
+            (Movement::Uncounted, Tally::of(std::mem::take(&mut self.has_uncounted).into())),
         ]
     }
 }

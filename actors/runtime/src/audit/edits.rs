@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use millrace_checkpoint::{AppStore, Edit, Held, HeldField, HeldKey, HeldKind, HeldRecord, RejectId};
 use millrace_connectors::api::Payload;
+use millrace_connectors::fault::Fault;
 use millrace_formats::value::{excerpt, parse_column};
 use millrace_formats::{Field, FieldEditError, MAX_RECORD_BYTES, Schema, copy_text};
 use millrace_lookup::Keys;
@@ -78,8 +79,7 @@ pub(crate) fn plan_edits(
     selection: &Selection,
     order: &EditOrder,
 ) -> Result<Vec<UnitEdits>, RequestError> {
-    let mut rejects =
-        HeldRejects::new(store, selection, store.next_unit().map_err(millrace_connectors::fault::Fault::from)?);
+    let mut rejects = HeldRejects::new(store, selection, store.next_unit().map_err(Fault::from)?);
     let mut planned = Vec::new();
     let mut count = 0;
     let mut edited_bytes = 0;

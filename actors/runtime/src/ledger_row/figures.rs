@@ -30,12 +30,11 @@ impl Figures {
     }
 
     /// A line that is a difference, or that has only counts, does not tell how many rows have no value.
-    pub(crate) fn of_line(line: &Line, tally: &Tally, measures: &BTreeSet<String>) -> Self {
-        let has_values = !matches!(line.account, Account::Records | Account::Emitted(_) | Account::Step(_));
-        if has_values && line.movement != Movement::Added {
-            Self::new(tally, measures)
-        } else {
-            Self::new(tally, &BTreeSet::new())
+    pub(crate) fn of_line(account: &Account, movement: &str, tally: &Tally, measures: &BTreeSet<String>) -> Self {
+        let has_values = !matches!(account, Account::Records | Account::Emitted(_) | Account::Step(_));
+        match has_values && movement != movement_name(Movement::Added) {
+            true => Self::new(tally, measures),
+            false => Self::new(tally, &BTreeSet::new()),
         }
     }
 }
@@ -77,6 +76,7 @@ pub(crate) fn movement_name(movement: Movement) -> &'static str {
         Movement::GivenUp => "given_up",
         Movement::Corrected => "corrected",
         Movement::Closing => "closing",
+        Movement::Uncounted => "uncounted",
     }
 }
 
@@ -100,9 +100,9 @@ impl MeasureLine {
             account: account_name(&line.account).to_owned(),
             movement: movement_name(line.movement).to_owned(),
             place: line.place.clone(),
-            figures: Figures::of_line(line, tally, &measures),
+            figures: Figures::of_line(&line.account, movement_name(line.movement), tally, &measures),
         };
         let has_measures = !measures.is_empty() || postings.lines().any(|(line, _)| line.account == Account::Flow);
-        postings.lines().filter(|_| has_measures).map(shown).collect()
+        postings.lines().filter(|(line, _)| has_measures && line.movement != Movement::Uncounted).map(shown).collect()
     }
 }

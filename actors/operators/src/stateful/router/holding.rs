@@ -56,7 +56,7 @@ impl Router {
     }
 
     /// The lines of the step's account for the unit that ends.
-    pub fn take_account(&mut self) -> [(Movement, Tally); 3] {
+    pub fn take_account(&mut self) -> [(Movement, Tally); 4] {
         self.holdings.end_unit()
     }
 }

@@ -5,6 +5,7 @@ mod report;
 mod sums;
 
 use millrace_checkpoint::AppStore;
+use millrace_connectors::fault::Fault;
 
 use super::Selection;
 use crate::errors::RequestError;
@@ -26,7 +27,11 @@ pub(super) fn reconcile(
     }
     for _ in 0..MAX_ATTEMPTS {
         let sums = sums::LedgerSums::read(store, selection.since..selection.until)?;
-        if let Some(held) = held::Held::count(app, store, &sums)? {
+        if store.has_unfinished_correction().map_err(Fault::from)? {
+            return Err(RequestError::Unavailable(
+                "a correction is not finished yet; ask again once the app has run".into(),
+            ));
+        } else if let Some(held) = held::Held::count(app, store, &sums)? {
             return report::write(app, selection, &sums, &held);
         }
     }

@@ -145,10 +145,8 @@ impl Writer<'_> {
             } else {
                 missing -= &tally
             }
-            let kind = if movement == movement_name(Movement::Added) { Movement::Added } else { Movement::Closing };
-            let line = Line { account: account.clone(), movement: kind, place };
-            let figures = Figures::of_line(&line, &tally, &self.measures);
-            lines.push(ReportLine { side, movement: movement.to_owned(), place: line.place, figures });
+            let figures = Figures::of_line(account, movement, &tally, &self.measures);
+            lines.push(ReportLine { side, movement: movement.to_owned(), place, figures });
         }
         AccountReport {
             account: account_name(account).to_owned(),
@@ -173,6 +171,11 @@ fn notes(app: &AppPlan, sums: &LedgerSums) -> Vec<String> {
             "Units of an earlier release, which count only in the records and emitted rows: {without_postings}."
         ));
     }
+    let uncounted = sums
+        .uncounted
+        .iter()
+        .map(|step| format!("The account of `{step}` leaves out what it held before an upgrade or an edit."));
+    notes.extend(uncounted);
     if without_flow > 0 && !app.graph.measures().is_empty() {
         notes.push(format!("Units from before the app had measures, which the flow leaves out: {without_flow}."));
     }

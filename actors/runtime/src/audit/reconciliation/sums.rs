@@ -38,6 +38,8 @@ pub(super) struct LedgerSums {
     /// The units that an earlier release has committed, and those with records from before the app had measures.
     pub(super) without_postings: u64,
     pub(super) without_flow: u64,
+    /// The steps that have held rows which their accounts leave out.
+    pub(super) uncounted: BTreeSet<String>,
     /// The movements of the range. The rejects of all units are under `Rejects(0)`.
     pub(super) movements: Postings,
     /// These two have the accounts of steps and sinks.
@@ -56,7 +58,7 @@ pub(super) struct LedgerSums {
     expected: Option<(u64, Balances)>,
 }
 
-pub(super) fn add_signed(sum: &mut Tally, line: &Line, tally: &Tally) {
+fn add_signed(sum: &mut Tally, line: &Line, tally: &Tally) {
     match line.sign() {
         1 => *sum += tally,
         -1 => *sum -= tally,
@@ -83,7 +85,7 @@ impl LedgerSums {
         store.ledger(end - 1, |entry| {
             oldest = Some((entry.unit, entry.committed_at));
             if sums.units.is_none() && entry.committed_at >= times.end {
-                sums.add_later(&entry);
+                sums.add_rejects(&entry, true);
             } else if entry.committed_at >= times.start {
                 sums.add(&entry);
             } else {
@@ -137,10 +139,6 @@ impl LedgerSums {
         self.first_posted = if is_after || entry.postings.is_some() { entry.unit } else { self.first_posted };
     }
 
-    fn add_later(&mut self, entry: &LedgerEntry) {
-        self.add_rejects(entry, true);
-    }
-
     fn add(&mut self, entry: &LedgerEntry) {
         let postings = entry.all_postings();
         let closing = closing_of(&postings);
@@ -155,7 +153,10 @@ impl LedgerSums {
 
         let mut net = Balances::new();
         for (line, tally) in postings.lines().filter(|(line, _)| line.movement != Movement::Closing) {
-            if !is_of_rejects(&line.account) {
+            if line.movement == Movement::Uncounted {
+                self.uncounted.insert(line.place.clone());
+                continue;
+            } else if !is_of_rejects(&line.account) {
                 add_signed(net.entry(line.account.clone()).or_default(), line, tally);
             }
             self.movements.add(summed_as(line, entry.unit), tally);
