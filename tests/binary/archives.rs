@@ -251,7 +251,8 @@ context: { steps: [{ name: once, dedup: { key: [id, at], time: at, keep: 1d } }]
             assert_eq!(site.read(&format!("{output}/rows/{name}")), site.read(&format!("out/rows/{name}")));
         }
     }
-    assert_says(&site.expect(2, "rerun app.yaml --file b.csv --output three"), "leaves out earlier input");
+    site.expect(0, "rerun app.yaml --file b.csv --output out/three");
+    assert_eq!(site.rows("three/rows").len(), 1);
 }
 
 #[test]

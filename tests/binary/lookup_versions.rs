@@ -157,7 +157,7 @@ fn stored_bytes(site: &Site) -> u64 {
 
 #[test]
 fn a_kill_during_a_load_leaves_the_old_version_and_no_litter_and_old_versions_go() {
-    let site = Site::new(APP);
+    let site = Site::new(&format!("rerun: {{ keep: 0s }}\n{APP}"));
     let long = "x".repeat(10_000);
     site.serve("").call("PUT", CRM, crm(3, "old"));
     for point in ["write_rows.after=abort@20", "switch_version.before=abort"] {

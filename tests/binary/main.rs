@@ -19,6 +19,7 @@ mod cluster;
 mod commands;
 mod conformance;
 mod console;
+mod corrections;
 mod crash_points;
 mod duplicates;
 mod editor_schema;

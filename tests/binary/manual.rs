@@ -54,8 +54,7 @@ pub(crate) fn pages() -> Vec<PathBuf> {
 }
 
 /// Each one's language and text.
-fn blocks(page: &Path) -> Vec<(String, String)> {
-    let text = fs::read_to_string(page).unwrap();
+fn blocks(text: &str) -> Vec<(String, String)> {
     let fenced = text.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap());
     fenced.map(|(language, text)| (language.to_owned(), text.to_owned())).collect()
 }
@@ -112,7 +111,9 @@ fn every_snippet_of_an_app_passes_check_and_the_editors_schema() {
     site.write("vendor.asn", GRAMMAR);
     // The tutorial is followed below, and the example's own binary checks the page on Rust.
     for page in pages().iter().filter(|page| !page.ends_with("tutorial.md") && !page.ends_with("custom.md")) {
-        for (_, snippet) in blocks(page).into_iter().filter(|(language, _)| language == "yaml") {
+        for (_, snippet) in
+            blocks(&fs::read_to_string(page).unwrap()).into_iter().filter(|(language, _)| language == "yaml")
+        {
             let beside = match &snippet {
                 overlay if overlay.starts_with("app:") => "app.yaml --overlay",
                 cluster if cluster.contains("\netcd:") => "app.yaml --cluster",
@@ -134,15 +135,15 @@ fn every_snippet_of_an_app_passes_check_and_the_editors_schema() {
 }
 
 /// A block of YAML replaces those sections of the app, and one of text is what the commands before it print.
-#[test]
-fn the_tutorial_can_be_followed_word_for_word() {
+fn follow(page: &str) {
     let site = Site::empty();
     let binary = Path::new(env!("CARGO_BIN_EXE_millrace"));
     let path = format!("{}:{}", binary.parent().unwrap().display(), std::env::var("PATH").unwrap());
     let mut said = String::new();
     let mut server = None::<Running>;
-    for (language, text) in blocks(&project("docs/tutorial.md")) {
+    for (language, text) in blocks(page) {
         match language.as_str() {
+            "yaml" if !site.path("app.yaml").exists() => site.write("app.yaml", text),
             "yaml" => site.write("app.yaml", completed(&text, &site.read("app.yaml"))),
             "text" => squeezed(&text).split("...\n").for_each(|part| assert_says(&said, part)),
             _ if text == "millrace run app.yaml\n" => {
@@ -161,6 +162,19 @@ fn the_tutorial_can_be_followed_word_for_word() {
             }
         }
     }
+}
+
+#[test]
+fn the_tutorial_can_be_followed_word_for_word() {
+    follow(&fs::read_to_string(project("docs/tutorial.md")).unwrap());
+}
+
+#[test]
+fn each_recipe_prints_what_it_shows() {
+    let page = fs::read_to_string(project("docs/recipes.md")).unwrap();
+    let recipes = Vec::from_iter(page.split("\n## ").skip(1));
+    assert!(recipes.len() >= 5 && recipes.iter().all(|recipe| recipe.contains("```text")));
+    recipes.into_iter().for_each(follow);
 }
 
 #[test]

@@ -40,6 +40,7 @@ retryFiles POST /v1/apps/rating/files/retry
 countRejects GET /v1/apps/rating/rejects
 listRejects GET /v1/apps/rating/rejects/records
 replayRejects POST /v1/apps/rating/rejects/replay
+applyCorrections POST /v1/apps/rating/corrections?unit=1
 traceRecords GET /v1/apps/rating/trace?limit=1000
 editRejects POST /v1/apps/rating/rejects/edit?reason=malformed&source=switches {"fields":{"duration":"1"}}
 writeOffRejects POST /v1/apps/rating/rejects/write-off?reason=unknown_subscriber {"note":"test"}
@@ -74,7 +75,7 @@ fn site() -> Site {
 fn the_document_is_valid_and_every_operation_answers_as_it_says() {
     let site = site();
     site.edit("sinks:\n", "trace: { by: imsi }\nmeasures: { charge: charge }\nsinks:\n");
-    assert_eq!(refused_operations(&site, &site.serve("")), ["forgetNode"]);
+    assert_eq!(refused_operations(&site, &site.serve("")), ["applyCorrections", "forgetNode"]);
 }
 
 #[test]

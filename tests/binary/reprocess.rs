@@ -232,14 +232,15 @@ sinks:
     fs::rename(site.path("in/log"), site.path("in/log.1")).unwrap();
     site.deliver("log", "at,minutes\n2026-03-03,4\n");
     site.run_once(0, "");
-    assert_says(&site.expect(2, "rerun app.yaml --output out/new in/log"), "\"log\" of unit 1 and 1 more");
+    site.expect(0, "rerun app.yaml --output out/new in/log");
+    assert_eq!(site.rows("new/rows"), ["7"]);
     site.expect(0, "rerun app.yaml --output out/old in/log.1");
     site.expect(0, "rerun app.yaml --output out/all in/log.1 in/log");
     assert_eq!(site.rows("all/rows"), ["1", "3", "7"]);
 }
 
 #[test]
-fn a_rerun_of_a_stateful_app_refuses_to_leave_out_earlier_input() {
+fn a_rerun_of_a_stateful_app_never_leaves_out_earlier_input() {
     let site = Site::new(
         "name: app
 sources:
@@ -260,10 +261,12 @@ sinks:
     }
     site.run_once(0, "");
     site.write("mended/d3.csv", "at,minutes\n2026-03-03,11\n");
-    for selection in ["--file d2.csv", "in/archive/d2.csv --source calls", "mended/d3.csv --source calls"] {
-        let said = site.expect(2, &format!("rerun app.yaml --output refused {selection}"));
-        assert_says(&said, "leaves out earlier input: \"d1.csv\" of unit 2");
+    for (name, selection) in [("selected", "--file d2.csv"), ("named", "in/archive/d2.csv --source calls")] {
+        site.expect(0, &format!("rerun app.yaml --output out/{name} {selection}"));
+        assert_eq!(site.rows(&format!("{name}/rows")), ["20"]);
     }
+    let said = site.expect(2, "rerun app.yaml --output refused mended/d3.csv --source calls");
+    assert_says(&said, "leaves out earlier input: \"d1.csv\" of unit 2");
     let accepted =
         [("--source calls", 3), ("--file d1.csv", 1), ("--source notes", 0), ("--file d2.csv --empty-state", 1)];
     for (number, (selection, files)) in accepted.into_iter().enumerate() {

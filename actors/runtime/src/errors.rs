@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use millrace_checkpoint::StoreError;
 use millrace_connectors::fault::Fault;
 
-use crate::plan::ShardingError;
+use crate::plan::{AppError, ShardingError};
 use crate::supervisor::GaveUp;
 
 #[derive(Debug, thiserror::Error)]
@@ -35,6 +35,12 @@ impl RunError {
     /// One line for each error.
     pub fn describe_all(errors: &[Self]) -> String {
         Vec::from_iter(errors.iter().map(Self::to_string)).join("\n")
+    }
+}
+
+impl From<AppError> for StartError {
+    fn from(error: AppError) -> Self {
+        Self::Unfit(error.brief())
     }
 }
 

@@ -102,6 +102,8 @@ pub struct Sink {
     pub file_fields: Vec<String>,
     /// A step above the sink that can emit several rows for one key, each with only what was added since the last.
     pub additive_step: Option<Arc<str>>,
+    /// Whether its rows come from a step with `emit: total`, so that a later row replaces an earlier one.
+    pub has_totals: bool,
     pub measures: MeasureColumns,
 }
 

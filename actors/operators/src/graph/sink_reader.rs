@@ -1,5 +1,8 @@
 //! Reads the part of a sink that runs as a step: its input, its condition and its columns.
 
+use std::sync::Arc;
+
+use crate::StatefulStep;
 use millrace_config::{Fields, Node};
 use millrace_formats::OutputFormat;
 
@@ -47,12 +50,16 @@ impl GraphBuilder<'_> {
         self.add_node(None, graph_node.with_sink(sink, schema.clone()));
         self.note_consumer(&label, input, 0);
         self.end(input, &label, Box::new(deliver));
+        let lineage = &self.streams[input.0].stream.lineage;
+        let is_total_above =
+            |step: &Arc<StatefulStep>| step.gives_totals() && lineage.upstreams.contains(&step.name().into());
         Some(Sink {
             name: name.name()?.to_owned(),
             measures: if reads_ledger { MeasureColumns::default() } else { self.measures_in(&schema) },
             schema,
             file_fields,
-            additive_step: self.streams[input.0].stream.lineage.additive_step.clone(),
+            additive_step: lineage.additive_step.clone(),
+            has_totals: self.graph.stateful.iter().any(is_total_above),
         })
     }
 }

@@ -19,15 +19,20 @@ pub struct RevisionKey {
 }
 
 impl StatefulStep {
-    /// One for each row that the step has emitted. Empty if the step's rows never replace each other.
-    pub fn revision_keys(&self, columns: &[ArrayRef]) -> Vec<RevisionKey> {
-        let Logic::Folding(folding) = &self.plan.logic else { return Vec::new() };
-        let gives_totals = match (&folding.windowing, &self.plan.timing.retention) {
+    /// Whether a later row may replace an earlier one, as with `emit: total`.
+    pub(crate) fn gives_totals(&self) -> bool {
+        let Logic::Folding(folding) = &self.plan.logic else { return false };
+        match (&folding.windowing, &self.plan.timing.retention) {
             (Windowing::Stitch(stitch), _) => stitch.gives_totals(),
             (Windowing::Panes, retention) => matches!(retention, Retention::Panes(panes) if panes.keep.is_some()),
             (Windowing::PerKey(_), _) => false,
-        };
-        if !gives_totals {
+        }
+    }
+
+    /// One for each row that the step has emitted. Empty if the step's rows never replace each other.
+    pub fn revision_keys(&self, columns: &[ArrayRef]) -> Vec<RevisionKey> {
+        let Logic::Folding(folding) = &self.plan.logic else { return Vec::new() };
+        if !self.gives_totals() {
             return Vec::new();
         }
         let meta = |position: usize| folding.meta_columns.iter().find(|(at, _)| *at == position).map(|(_, meta)| *meta);

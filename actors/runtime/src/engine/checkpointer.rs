@@ -13,7 +13,7 @@ use tokio::sync::{OwnedRwLockReadGuard, oneshot};
 
 use super::archiver::{Archiver, Committed};
 use super::budget::Permit;
-use super::daily_snapshots::DailySnapshots;
+use super::daily_snapshots::{DailySnapshots, day_of};
 use super::shared::Shared;
 use super::sink::Sealed;
 use super::unit::UnitInput;
@@ -89,6 +89,9 @@ impl Handler<CommitWaiting> for Checkpointer {
             .as_ref()
             .map_or(usize::MAX, |log| log.max_units_per_commit())
             .min(self.waiting.len());
+        // A snapshot is taken between two days, so no commit spans them.
+        let day = |unit: &Prepared| day_of(&self.shared.app, unit.commit.entry.committed_at);
+        let most = self.waiting[..most].chunk_by(|one, next| day(one) == day(next)).next().map_or(0, <[_]>::len);
         let waiting = Vec::from_iter(self.waiting.drain(..most));
         let app = self.shared.app.clone();
         if !self.waiting.is_empty() {

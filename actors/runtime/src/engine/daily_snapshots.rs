@@ -8,12 +8,17 @@ use millrace_connectors::fault::Fault;
 use millrace_formats::value::instant;
 
 use super::shared::Shared;
+use crate::plan::AppPlan;
 use crate::{correction, snapshots, state_paths};
 
 #[derive(Default)]
 pub(super) struct DailySnapshots {
     /// The day of the last commit, once that is known.
     last_day: Option<Date>,
+}
+
+pub(super) fn day_of(app: &AppPlan, time: i64) -> Date {
+    app.zone.to_datetime(instant(time)).date()
 }
 
 fn begin_day(Shared { app, store, resources, .. }: &Shared, now: i64) -> Result<(), Fault> {
@@ -30,15 +35,16 @@ impl DailySnapshots {
     pub(super) fn before(&mut self, commits: &[Commit], shared: &Shared) -> Result<(), Fault> {
         let Shared { app, store, .. } = shared;
         let Some(last) = commits.last().filter(|_| app.shard().is_none()) else { return Ok(()) };
-        let day_of = |time: i64| app.zone.to_datetime(instant(time)).date();
+
         if self.last_day.is_none() {
             store.ledger(u64::MAX, |entry| {
-                self.last_day = Some(day_of(entry.committed_at));
+                self.last_day = Some(day_of(app, entry.committed_at));
                 ControlFlow::Break(())
             })?;
         }
         let now = last.entry.committed_at;
-        if self.last_day.replace(day_of(now)).is_some_and(|earlier| earlier != day_of(now))
+        let today = day_of(app, now);
+        if self.last_day.replace(today).is_some_and(|earlier| earlier != today)
             && let Err(fault) = begin_day(shared, now)
         {
             // A rerun then starts from the day before, which is no reason to stop billing.

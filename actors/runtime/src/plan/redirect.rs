@@ -5,8 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::rerun::RerunLimits;
-use super::{AppPlan, SinkPlan, SourcePlan};
-use crate::errors::StartError;
+use super::{AppError, AppPlan, SinkPlan, SourcePlan};
 
 impl AppPlan {
     /// Makes the app read only the files that it is given, write only below `output`, and send no alerts.
@@ -34,10 +33,6 @@ impl AppPlan {
         Self { trace: None, ..self }
     }
 
-    fn copy(&self) -> Result<Self, StartError> {
-        self.duplicate().map_err(|error| StartError::Unfit(error.brief()))
-    }
-
     /// The app for files that are not in its ledger.
     pub(crate) fn redirected(mut self, output: &Path) -> Self {
         for source in &mut self.sources {
@@ -48,13 +43,13 @@ impl AppPlan {
     }
 
     /// The app for units of its ledger, whose tables go to `output`.
-    pub(crate) fn for_rerun(&self, output: &Path) -> Result<Self, StartError> {
-        Ok(self.copy()?.isolated(output).without_trail())
+    pub(crate) fn for_rerun(&self, output: &Path) -> Result<Self, AppError> {
+        Ok(self.duplicate()?.isolated(output).without_trail())
     }
 
     /// The app for units of its ledger, whose rows go only to the trail of the state in `scratch`.
-    pub(crate) fn for_corrections(&self, scratch: &Path, is_applied: bool) -> Result<Self, StartError> {
-        let mut app = self.copy()?.isolated(&scratch.with_extension("out"));
+    pub(crate) fn for_corrections(&self, scratch: &Path, is_applied: bool) -> Result<Self, AppError> {
+        let mut app = self.duplicate()?.isolated(&scratch.with_extension("out"));
         app.sinks.iter_mut().for_each(|sink| sink.make_plain(false));
         Ok(Self { rerun: RerunLimits::of_rerun(is_applied && self.rerun.takes_snapshots), ..app })
     }

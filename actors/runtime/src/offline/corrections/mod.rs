@@ -94,7 +94,7 @@ pub fn work_out_corrections<R: Runner>(
     let workplace = Workplace::new(app, state, &request.goal)?;
     let setting = Setting { app, state, scope: &scope, named: &request.rerun.files, purpose: Purpose::Corrections };
     let course = Course::begin(setting, workplace.directory.state())?;
-    runner.run(course.job(app.for_corrections(&course.scratch, is_applied)?, Arc::default()))?;
+    runner.run(course.trail_job(is_applied, Arc::default())?)?;
     let versions = Versions::choose(app, &course.scratch, &request.rerun)?;
     if is_applied {
         checks::check_loaded(app, state, &versions)?;
@@ -159,7 +159,7 @@ impl Corrector<'_> {
         self.has_changes |= edited.is_some() || !changed.is_empty();
 
         let is_applied = matches!(self.request.goal, CorrectionGoal::Apply(_));
-        runner.run(self.course.job(app.for_corrections(&self.course.scratch, is_applied)?, script.clone()))?;
+        runner.run(self.course.trail_job(is_applied, script.clone())?)?;
         let old_rows = self.old_rows(&self.course.corrections)?;
         let new_rows = self.new_rows()?;
         for difference in &mut self.differences {

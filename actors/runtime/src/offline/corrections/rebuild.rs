@@ -35,11 +35,11 @@ impl Corrector<'_> {
             return Err(refusal("the app that runs has no `corrections` for this sink").into());
         }
         let mut course = Course::begin(self.setting, self.workplace.rebuilt())?;
-        runner.run(course.job(app.for_corrections(&course.scratch, false)?, Arc::default()))?;
+        runner.run(course.trail_job(false, Arc::default())?)?;
         let mut script = course.script(&Versions::unchanged(app, &course.scratch)?)?;
         script.units.retain(|past| past.entry.unit <= last);
         let script = Arc::new(script);
-        runner.run(course.job(app.for_corrections(&course.scratch, false)?, script.clone()))?;
+        runner.run(course.trail_job(false, script.clone())?)?;
         let store = open_store(app, &course.scratch)?;
         for PastUnit { entry, .. } in
             repeated(&script).filter(|past| corrected_by(&course.corrections, past.entry.unit).is_none())

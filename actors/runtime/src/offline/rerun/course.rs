@@ -151,8 +151,17 @@ impl<'a> Course<'a> {
         Ok(course)
     }
 
-    /// A run of `app`, which is the rerun's redirected copy. With an empty script, it only loads the lookups' files.
-    pub(in crate::offline) fn job(&self, app: AppPlan, script: Arc<Script>) -> Job {
+    /// A run that writes tables to `output`. With an empty script, it only loads the lookups' files.
+    pub(super) fn tables_job(&self, output: &Path, script: Arc<Script>) -> Result<Job, StartError> {
+        Ok(self.job(self.setting.app.for_rerun(output)?, script))
+    }
+
+    /// A run that writes only its trail, and the snapshots that an applied correction needs.
+    pub(in crate::offline) fn trail_job(&self, is_applied: bool, script: Arc<Script>) -> Result<Job, StartError> {
+        Ok(self.job(self.setting.app.for_corrections(&self.scratch, is_applied)?, script))
+    }
+
+    fn job(&self, app: AppPlan, script: Arc<Script>) -> Job {
         let options = Options { once: true, task: Task::Rerun(script), ..Options::default() };
         Job { app, state: self.scratch.clone(), options }
     }

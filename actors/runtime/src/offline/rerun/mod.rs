@@ -93,7 +93,7 @@ impl Rerun {
         let purpose = if request.empty_state { Purpose::TablesFromEmptyState } else { Purpose::Tables };
         let setting = Setting { app: &app, state, scope: &scope, named: &request.files, purpose };
         let mut course = Course::begin(setting, scratch.clone())?;
-        run(course.job(app.for_rerun(output)?, Arc::default()))?;
+        run(course.tables_job(output, Arc::default())?)?;
         let versions = Versions::choose(&app, &scratch, request)?;
         let mut script = course.script(&versions)?;
 
@@ -103,7 +103,7 @@ impl Rerun {
         let steps = app.graph.stateful_steps().iter().filter(|step| step.can_flush() && may_flush && has_all_input);
         end_with_flush(&mut script, steps.map(|step| step.name().to_owned()).chain(app.gathering_sinks()).collect());
         let changed_segments = course.changed_segments();
-        Ok(Self { job: course.job(app.for_rerun(output)?, Arc::new(script)), earlier_files, changed_segments })
+        Ok(Self { job: course.tables_job(output, Arc::new(script))?, earlier_files, changed_segments })
     }
 }
 

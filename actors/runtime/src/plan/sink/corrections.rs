@@ -12,7 +12,7 @@ const MODES: [(&str, bool); 2] = [("reverse", false), ("replace", true)];
 const MODE: Opt = Opt::new(
     "mode",
     Kind::Choice(&MODES),
-    "Whether a wrong row is reversed, or replaced by key. By default only a sink with `upsert` replaces.",
+    "Whether a wrong row is reversed, or replaced by key. By default, an `upsert` or `emit: total` replaces.",
 );
 const OPTIONS: &[Opt] = &[KEY, AMOUNTS, MARK, MODE];
 pub(super) const CORRECTIONS: Opt =
@@ -32,10 +32,14 @@ pub(super) struct Destination<'a> {
     pub(super) schema: &'a Schema,
     pub(super) upsert_key: &'a [String],
     pub(super) is_immediate: bool,
+    pub(super) has_totals: bool,
 }
 
 impl Corrections {
-    pub(super) fn read(node: &Node, Destination { schema, upsert_key, is_immediate }: Destination) -> Option<Self> {
+    pub(super) fn read(
+        node: &Node,
+        Destination { schema, upsert_key, is_immediate, has_totals }: Destination,
+    ) -> Option<Self> {
         let options = node.fields(OPTIONS)?;
         if is_immediate {
             return node
@@ -70,7 +74,7 @@ impl Corrections {
             column if schema.fields[column].ty == Type::Text && !is_in_key(&column) => Some(column),
             _ => name.refuse("`mark` must name a text column that is not part of `key`", ""),
         });
-        let replaces = options.or(MODE, upserts, |mode| match mode.choice("mode", MODES)? {
+        let replaces = options.or(MODE, upserts || has_totals, |mode| match mode.choice("mode", MODES)? {
             false if upserts => {
                 mode.refuse("with `upsert`, a reversal would replace the row that it reverses", "remove `mode`")
             }

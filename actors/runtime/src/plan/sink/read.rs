@@ -186,7 +186,12 @@ impl SinkPlan {
         let sequence = read_sequence(options, &format, is_numbered)?;
         let has_exact_names = sequence.as_ref().is_some_and(FileSequence::is_exact);
         let config = config?;
-        let destination = Destination { schema, upsert_key: config.upsert_key(), is_immediate: is_immediate? };
+        let destination = Destination {
+            schema,
+            upsert_key: config.upsert_key(),
+            is_immediate: is_immediate?,
+            has_totals: sink.has_totals,
+        };
         let corrections = options.optional(CORRECTIONS, |node| Corrections::read(node, destination))?;
         Some(Self {
             summaries: summaries?,
