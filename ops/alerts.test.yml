@@ -79,6 +79,17 @@ tests:
         expr: sum without (alertstate) (ALERTS{alertstate="firing"})
         exp_samples: [{ labels: '{alertname="MillraceSinkDown",severity="critical",app="a",sink="s"}', value: 1 }]
 
+  - name: a history that stays behind
+    interval: 1m
+    input_series:
+      - { series: 'up{job="millrace"}', values: 1x40 }
+      - { series: 'millrace_history_lag_seconds{app="a"}', values: 0 30 0 50 110 }
+    promql_expr_test:
+      - { eval_time: 3m, expr: 'ALERTS{alertstate="firing"}', exp_samples: [] }
+      - eval_time: 4m
+        expr: sum without (alertstate) (ALERTS{alertstate="firing"})
+        exp_samples: [{ labels: '{alertname="MillraceHistoryLagging",severity="critical",app="a"}', value: 1 }]
+
   - name: input that waits
     interval: 1m
     input_series:

@@ -52,6 +52,13 @@ groups:
           summary: The sink {{ $labels.sink }} of {{ $labels.app }} cannot reach its destination
           runbook: docs/runbook.md#millracesinkdown
 
+      - alert: MillraceHistoryLagging
+        expr: millrace_history_lag_seconds > 60
+        labels: { severity: critical }
+        annotations:
+          summary: The history of {{ $labels.app }} is behind
+          runbook: docs/runbook.md#millracehistorylagging
+
       - alert: MillraceBacklogGrowing
         expr: millrace_backlog_age_seconds > 15 * 60
         labels: { severity: warning }

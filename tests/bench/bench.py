@@ -13,6 +13,7 @@ from itertools import islice, pairwise
 from pathlib import Path
 
 import cluster
+import history
 import lookups
 import nested
 import operators
@@ -237,6 +238,10 @@ class Bench:
         tracing.cost(self.data, self.scratch / "site", self.runs, self.data.files(REFERENCE_FILES))
         tracing.search(self.scratch / "site", self.runs)
 
+    def history(self) -> None:
+        """The reference job with and without a `history` on the same disk; and a restore from it."""
+        history.cost(self.data, self.scratch / "site", self.runs, self.data.files(REFERENCE_FILES))
+
     def idle(self) -> None:
         """A server that has nothing to do."""
         site = self.site(RATING, self.data.files(1))
@@ -273,6 +278,7 @@ PARTS: dict[str, Callable[[Bench], None]] = {
         Bench.reference, Bench.large, Bench.steady, Bench.tight, Bench.big_file, Bench.small_files, Bench.cores,
         Bench.formats, Bench.containers, Bench.large_xml, Bench.operators, Bench.lookup_loads, Bench.lookup_reloads,
         Bench.lookup_disk, Bench.latency, Bench.postgres, Bench.cluster, Bench.takeover, Bench.trace, Bench.idle,
+        Bench.history,
     ]
 }  # fmt: skip
 

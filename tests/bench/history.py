@@ -1,0 +1,35 @@
+"""What a `history` in a local directory costs the reference job, and how long a restore takes."""
+
+import os
+import shutil
+import subprocess
+import time
+from pathlib import Path
+
+import workload
+from site_under_test import RATING, Run, Site
+
+
+def cost(data: workload.Data, root: Path, runs: int, files: list[Path]) -> None:
+    store = root.with_name("history")
+    shipping = RATING + f"\nhistory: {{ store: {{ directory: '{store}' }} }}\n"
+    turns: dict[str, list[Run]] = {RATING: [], shipping: []}
+    for app in list(turns) * runs:
+        shutil.rmtree(store, ignore_errors=True)
+        store.mkdir(parents=True)
+        site = Site(root, app, data.reference)
+        site.deliver(files)
+        turns[app].append(site.run("--flush"))
+    plain, shipped = (sorted(its, key=lambda run: run.seconds)[runs // 2] for its in turns.values())
+    assert shipped.books == plain.books, shipped.books
+    stored_mib = sum(file.stat().st_size for file in store.rglob("*") if file.is_file()) >> 20
+    print(f"  without: {plain}\n  with: {shipped}, {shipped.rate / plain.rate:.0%} of the rate, {stored_mib} MiB stored")
+
+    last_unit = site.last_unit()
+    for lost in ["state", "out"]:
+        shutil.rmtree(site.root / lost)
+    start = time.perf_counter()
+    subprocess.run([os.environ["MILLRACE"], "restore", str(site.root / "app.yaml")], capture_output=True, check=True)
+    print(f"  restoring the state and the output: {time.perf_counter() - start:.1f} s")
+    assert site.last_unit() == last_unit
+    shutil.rmtree(store)
