@@ -75,7 +75,7 @@ fn site() -> Site {
 fn the_document_is_valid_and_every_operation_answers_as_it_says() {
     let site = site();
     site.edit("sinks:\n", "trace: { by: imsi }\nmeasures: { charge: charge }\nsinks:\n");
-    assert_eq!(refused_operations(&site, &site.serve("")), ["applyCorrections", "forgetNode"]);
+    assert_eq!(refused_operations(&site, &site.serve("")), ["forgetNode", "applyCorrections"]);
 }
 
 #[test]
