@@ -15,7 +15,7 @@ use crate::logging::{self, LogFormat};
 use crate::summary::{count, grouped};
 use crate::table::{Column, lines};
 use crate::target::{self, Remote};
-use crate::{progress, run};
+use crate::{progress, run, signals};
 
 pub(crate) fn rerun(options: &RerunOptions) -> Result<(), Failure> {
     logging::start(LogFormat::Text, Level::WARN);
@@ -52,6 +52,9 @@ pub(crate) fn rerun(options: &RerunOptions) -> Result<(), Failure> {
 
 /// Runs a job without a summary.
 fn run_job(Job { app, state, options }: Job) -> Result<(), Failure> {
+    if signals::is_ending() {
+        return Err(Failure::Interrupted);
+    }
     let mut bar = None;
     let mut failed_before = 0;
     let failed = |server: &millrace_runtime::Server| server.apps().iter().map(|app| app.files.failed).sum::<u64>();
@@ -111,6 +114,10 @@ impl Runner for Operator<'_> {
         run_job(job)
     }
 
+    fn is_interrupted(&self) -> bool {
+        signals::is_ending()
+    }
+
     fn hold_app(&mut self) -> Result<(), Failure> {
         let Some(server) = &self.server else { return Ok(()) };
         let is_paused = || state::is_paused(self.app, self.state).map_err(StartError::from);
@@ -146,6 +153,7 @@ fn apply(operator: &mut Operator, request: &CorrectionRequest, url: Option<&str>
     }
     let applied = work_out_corrections(app, state, request, operator).and_then(|report| {
         match (report.unit, &operator.server) {
+            _ if signals::is_ending() => return Err(Failure::Interrupted),
             (None, _) => {}
             (Some(unit), None) => on_state(Task::Correct(unit))?,
             (Some(unit), Some(server)) => {

@@ -1,15 +1,23 @@
 //! SIGTERM and SIGINT end a server, and SIGHUP reloads its apps.
 
+use parking_lot::Mutex;
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tokio::sync::oneshot;
+use tokio::sync::watch;
 
 use crate::failure::Failure;
 
 const LISTEN: &str = "listen for signals";
 
+/// Whether a signal has asked the process to end. It is shared, because one command may run several servers in turn.
+static IS_ENDING: Mutex<Option<watch::Receiver<bool>>> = Mutex::new(None);
+
+pub(crate) fn is_ending() -> bool {
+    IS_ENDING.lock().as_ref().is_some_and(|is_ending| *is_ending.borrow())
+}
+
 pub(crate) struct Signals {
-    stopped: oneshot::Receiver<()>,
+    stopped: watch::Receiver<bool>,
     hang_up: Signal,
 }
 
@@ -42,13 +50,13 @@ impl Interruptions {
 }
 
 /// Reports the first signal, and exits on the second. It has its own thread, so that it works even if all others hang.
-fn watch_for_shutdown(mut interruptions: Interruptions) -> std::io::Result<oneshot::Receiver<()>> {
+fn watch_for_shutdown(mut interruptions: Interruptions) -> std::io::Result<watch::Receiver<bool>> {
     let runtime = runtime()?;
-    let (stop, stopped) = oneshot::channel();
+    let (stop, stopped) = watch::channel(false);
     let watch = async move {
         interruptions.next().await;
         tracing::warn!("shutting down after the current units; a second signal ends the server at once");
-        let _ = stop.send(());
+        let _ = stop.send(true);
         interruptions.next().await;
         // This is as safe as kill -9. A clean shutdown would wait for an actor that hangs.
         std::process::exit(1);
@@ -59,7 +67,12 @@ fn watch_for_shutdown(mut interruptions: Interruptions) -> std::io::Result<onesh
 impl Signals {
     /// From here on a signal no longer kills the process, and waits for [`Self::handle_during`].
     pub(crate) fn listen() -> Result<Self, Failure> {
-        let stopped = watch_for_shutdown(Interruptions::listen()?).map_err(Failure::cannot(LISTEN))?;
+        let mut is_ending = IS_ENDING.lock();
+        let stopped = match is_ending.clone() {
+            Some(stopped) => stopped,
+            None => watch_for_shutdown(Interruptions::listen()?).map_err(Failure::cannot(LISTEN))?,
+        };
+        *is_ending = Some(stopped.clone());
         Ok(Self { stopped, hang_up: signal(SignalKind::hangup()).map_err(Failure::cannot(LISTEN))? })
     }
 
@@ -70,9 +83,9 @@ impl Signals {
         shut_down: impl FnOnce(),
         reload: impl Fn(),
     ) -> T {
-        let Self { stopped, mut hang_up } = self;
+        let Self { mut stopped, mut hang_up } = self;
         let ending = async {
-            let _ = stopped.await;
+            drop(stopped.wait_for(|is_time| *is_time).await);
             shut_down();
             std::future::pending().await
         };

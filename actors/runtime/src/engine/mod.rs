@@ -209,12 +209,12 @@ impl ActorSet for Pipeline {
             stats.samples.lock().follow(&app);
             // The listeners open before recovery, so that senders can connect while a destination is down.
             open_listeners(&app, &store, resources, opening)?;
-            store.finish_correction(&*heartbeat)?;
-            correction::tidy(&app, resources.lock().state()?, &store, clock::now())?;
+
             let AppResources { connectors, committers, .. } = &**resources;
             let recovery = Recovery { app: &app, store: &store, connectors, committers, is_start, can_lag };
             crate::trail::recover(&state_paths::trail(resources.lock().state()?, &app.name), &store)?;
             let outbox = Arc::new(recovery.run(&heartbeat)?);
+            correction::tidy(&app, resources.lock().state()?, &store, clock::now())?;
             *resources.outbox.lock() = outbox.clone();
             stats.show(CommitStats::read(&app, &store)?, &store)?;
             outbox.cause_to_pause().map_or(Ok(()), Err)?;

@@ -63,6 +63,7 @@ impl Recovery<'_> {
         let Self { app, store, committers, .. } = self;
         // The last run may have ended between a commit and its shipping. Nothing of that commit may leave before.
         store.database().ship()?;
+        store.finish_correction(&**heartbeat)?;
         let unfinished = Vec::from_iter(store.unfinished()?.into_iter().map(Arc::new));
         claim_output(app, store, &unfinished, self.is_start)?;
         let outbox = Outbox::new(app, store.next_unit()? - 1, self.can_lag);

@@ -74,7 +74,9 @@ pub(super) fn rules_of(sections: Fields) -> u64 {
     let is_among = |key: &Node, options: &[Opt]| options.iter().any(|option| key.is(option.name));
     let connectors = millrace_connectors::registry::SOURCES.options();
     let whole = ["timezone", "schemas"].into_iter().filter_map(|name| sections.get(name)).map(Node::outline);
-    let sources = entries("sources").iter().map(|(_, source)| outline(source, &|key| !is_among(key, &connectors)));
+    let sources = entries("sources")
+        .iter()
+        .map(|(_, source)| outline(source, &|key| !is_among(key, &connectors) && !key.is("silent_after")));
     let contexts = sections.get("context").and_then(Node::one_or_more).unwrap_or_default();
     let steps = sections.get("chain").into_iter().chain(contexts).map(|steps| outline(steps, &|key| key.is("steps")));
     let sinks =

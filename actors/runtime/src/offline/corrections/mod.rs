@@ -58,6 +58,9 @@ pub trait Runner {
     /// Runs the job to its end. It is an error if a file fails.
     fn run(&mut self, job: Job) -> Result<(), Self::Error>;
 
+    /// Whether the user has asked the command to end.
+    fn is_interrupted(&self) -> bool;
+
     /// Makes sure that the app commits no further unit.
     fn hold_app(&mut self) -> Result<(), Self::Error>;
 }
@@ -167,7 +170,12 @@ impl Corrector<'_> {
             if let Some(unit) = missing.first() {
                 return Err(StartError::Failed(format!("the rows of unit {unit} have expired during the rerun")).into());
             }
-            spans.iter().try_for_each(|span| difference.compare(span, &new_rows))?;
+            for span in spans {
+                if runner.is_interrupted() {
+                    return Err(StartError::Interrupted.into());
+                }
+                difference.compare(&span, &new_rows)?;
+            }
         }
         self.repeated.extend(entries.cloned());
         Ok(script.units.len())
