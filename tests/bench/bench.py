@@ -17,6 +17,7 @@ import history
 import lookups
 import nested
 import operators
+import rerating
 import streams
 import tracing
 import workload
@@ -242,6 +243,11 @@ class Bench:
         """The reference job with and without a `history` on the same disk; and a restore from it."""
         history.cost(self.data, self.scratch / "site", self.runs, self.data.files(REFERENCE_FILES))
 
+    def corrections(self) -> None:
+        """The reference job with and without `corrections` on its calls; its snapshots; and correcting all calls."""
+        rerating.keeping(self.data, self.scratch / "site", self.runs, self.data.files(REFERENCE_FILES))
+        rerating.correct(self.data, self.scratch / "site", self.data.files(REFERENCE_FILES))
+
     def idle(self) -> None:
         """A server that has nothing to do."""
         site = self.site(RATING, self.data.files(1))
@@ -278,7 +284,7 @@ PARTS: dict[str, Callable[[Bench], None]] = {
         Bench.reference, Bench.large, Bench.steady, Bench.tight, Bench.big_file, Bench.small_files, Bench.cores,
         Bench.formats, Bench.containers, Bench.large_xml, Bench.operators, Bench.lookup_loads, Bench.lookup_reloads,
         Bench.lookup_disk, Bench.latency, Bench.postgres, Bench.cluster, Bench.takeover, Bench.trace, Bench.idle,
-        Bench.history,
+        Bench.history, Bench.corrections,
     ]
 }  # fmt: skip
 
