@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use arrow_array::ArrayRef;
 use arrow_buffer::BooleanBuffer;
 
 use super::{Batch, Pass, Refusal, rows_of};
@@ -37,11 +36,13 @@ pub struct TracedValues {
     pub batch: Batch,
 }
 
-/// The rows that a `dedup` has checked. The columns of both batches are its key.
+/// The rows that a `dedup` has checked.  The batches have no columns.
 pub struct CheckedKeys {
     pub step: Arc<str>,
     pub new: Batch,
     pub repeated: Batch,
+    /// For each group: its rows, each with the hash of its key.
+    pub hashes: Vec<Vec<(usize, u64)>>,
 }
 
 #[derive(Default)]
@@ -75,6 +76,10 @@ impl Pass {
 
     pub(crate) fn record_emitter(&mut self, step: &str) {
         self.recorder.iter_mut().for_each(|recorder| recorder.history.emitted_by = Some(step.into()));
+    }
+
+    pub(crate) fn is_traced(&self) -> bool {
+        self.recorder.is_some()
     }
 
     pub fn take_history(&mut self) -> Option<PassHistory> {
@@ -122,13 +127,19 @@ impl Pass {
     }
 
     /// `batch` still has the `duplicates` among its live rows.
-    pub(crate) fn record_keys(&mut self, step: &Arc<str>, batch: &Batch, key: Vec<ArrayRef>, duplicates: &[Refusal]) {
+    pub(crate) fn record_keys(
+        &mut self,
+        step: &Arc<str>,
+        batch: &Batch,
+        hashes: Vec<Vec<(usize, u64)>>,
+        duplicates: &[Refusal],
+    ) {
         let Some(Recorder { history, .. }) = &mut self.recorder else { return };
         let repeated = rows_of(batch.live.len(), duplicates.iter().map(|duplicate| duplicate.row));
-        let new = Batch { columns: key, live: &batch.live & &!&repeated, ..batch.clone() };
+        let new = Batch { columns: Vec::new(), live: &batch.live & &!&repeated, ..batch.clone() };
         let repeated = Batch { live: repeated, ..new.clone() };
         let records = rows_of(self.passed.len(), duplicates.iter().map(|duplicate| batch.origin(duplicate.row)));
-        history.checked_keys.push(CheckedKeys { step: step.clone(), new, repeated });
+        history.checked_keys.push(CheckedKeys { step: step.clone(), new, repeated, hashes });
         self.record(HistoryEvent { step: step.clone(), fate: Fate::Duplicate, records });
     }
 

@@ -57,6 +57,8 @@ pub struct Reply {
     /// released key.
     pub(super) rows: Vec<usize>,
     pub(super) added: Keys,
+    /// If the pass is traced, a `dedup` gives each row with the hash of its key.
+    pub(super) key_hashes: Vec<(usize, u64)>,
 }
 
 /// What a group returns for one step when a unit ends.

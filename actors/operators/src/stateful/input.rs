@@ -19,6 +19,7 @@ pub struct GroupInput {
     /// For each row of the batch, its time in the step's time domain.
     pub(super) times: ScalarBuffer<i64>,
     pub(super) has_event_times: bool,
+    pub(super) is_traced: bool,
     pub(super) closed_until: i64,
     /// The earliest due time that a key with a record may get. Earlier times are already due, and only wait for files.
     pub(super) floor: i64,
@@ -63,6 +64,7 @@ impl GroupInput {
             arguments: Vec::new(),
             times,
             has_event_times: true,
+            is_traced: false,
             closed_until: i64::MIN,
             floor: i64::MIN,
             origins: None,

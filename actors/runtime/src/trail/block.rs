@@ -6,11 +6,10 @@ use std::sync::Arc;
 use arrow_array::{ArrayRef, Int64Array};
 use bincode::{Decode, Encode};
 use millrace_formats::Type;
-use millrace_lookup::Keys;
+
 use millrace_operators::{
     Batch, CheckedKeys, Delivery, Fate, HistoryEvent, PassHistory, RecordNumbers, Reject, TracedValues,
 };
-use xxhash_rust::xxh3::xxh3_64;
 
 use super::index::Contents;
 use super::table::{FrameData, RecordList, Table, live_rows};
@@ -112,15 +111,20 @@ impl Event {
 }
 
 impl Dedup {
-    fn pack(CheckedKeys { step, new, repeated }: &CheckedKeys, data: &mut FrameData, contents: &mut Contents) -> Self {
+    fn pack(
+        CheckedKeys { step, new, repeated, hashes }: &CheckedKeys,
+        data: &mut FrameData,
+        contents: &mut Contents,
+    ) -> Self {
+        let mut by_row = vec![0; new.live.len()];
+        hashes.iter().flatten().for_each(|(row, hash)| by_row[*row] = *hash);
         let mut table = |batch: &Batch, is_indexed: bool| {
             let rows = live_rows(batch);
-            let keys = Keys::encode(&batch.columns, rows.iter().map(|row| *row as usize));
-            let hashes = Vec::from_iter(keys.iter().map(xxh3_64));
+            let hashes = rows.iter().map(|row| by_row[*row as usize]);
             if is_indexed {
-                contents.add_hashes(hashes.iter().copied());
+                contents.add_hashes(hashes.clone());
             }
-            data.add_numbers(batch, &rows, hashes.into_iter())
+            data.add_numbers(batch, &rows, hashes)
         };
         Self { step: step.clone(), new: table(new, true), repeated: table(repeated, false) }
     }

@@ -1,6 +1,6 @@
 //! Packs columns into few bytes, at a few nanoseconds a value. A general compressor would cost several times as much.
 //!
-//! The values of one batch are alike. So a number is stored as its distance from the smallest, and a short text as the
+//! The values of one batch are alike. So a number is stored as its distance from the first, and a short text as the
 //! bytes in which the texts differ, with two digits in a byte. A column whose values are all equal takes no byte a row.
 
 use std::sync::Arc;
@@ -52,19 +52,6 @@ fn append<const N: usize>(values: impl ExactSizeIterator<Item = [u8; N]>, width:
     out.truncate(end);
 }
 
-fn pack_numbers(values: &[i64], out: &mut Vec<u8>) {
-    let first = values[0];
-    let bounds =
-        |(min, max, varying): (i64, i64, i64), value: &i64| (min.min(*value), max.max(*value), varying | value ^ first);
-    let (min, max, varying) = values.iter().fold((first, first, 0), bounds);
-    let shift = varying.trailing_zeros() % i64::BITS;
-    let distance = |value: i64| value.wrapping_sub(min).cast_unsigned() >> shift;
-    let width = (u64::BITS - distance(max).leading_zeros()).div_ceil(8) as usize;
-    out.extend_from_slice(&min.to_le_bytes());
-    out.extend_from_slice(&[shift as u8, width as u8]);
-    append(values.iter().map(|value| distance(*value).to_le_bytes()), width, out);
-}
-
 impl Packer {
     /// Appends the values at `rows`.
     pub(super) fn pack(&mut self, ty: Type, column: &ArrayRef, rows: &[u32], out: &mut Vec<u8>) {
@@ -101,8 +88,15 @@ impl Packer {
             Type::Decimal { .. } => {
                 // The second number is 0 for every value that fits into the first, also for a negative one.
                 let values = column.as_primitive::<Decimal128Type>().values();
-                self.pack_as(values, rows, |it| it as i64, out);
-                self.pack_as(values, rows, |it| (it.wrapping_sub(i128::from(it as i64)) >> 64) as i64, out);
+                let mut any_high = 0;
+                let high = |it: i128| (it.wrapping_sub(i128::from(it as i64)) >> 64) as i64;
+                let low = |row: &u32| {
+                    let value = values[*row as usize];
+                    any_high |= high(value);
+                    value as i64
+                };
+                self.pack_each(rows.iter().map(low), out);
+                self.pack_as(values, if any_high == 0 { &rows[..1] } else { rows }, high, out);
             }
             Type::List(_) | Type::Struct(_) => {
                 let keys = Keys::encode(std::slice::from_ref(column), rows.iter().map(|row| *row as usize));
@@ -116,10 +110,23 @@ impl Packer {
         self.pack_each(rows.iter().map(|row| number(values[*row as usize])), out);
     }
 
+    /// Equal numbers pack to the same bytes however many they are, so one may stand for all.
     fn pack_each(&mut self, numbers: impl Iterator<Item = i64>, out: &mut Vec<u8>) {
         self.numbers.clear();
         self.numbers.extend(numbers);
-        pack_numbers(&self.numbers, out);
+        let first = self.numbers[0];
+        // Unlike a minimum and a maximum, these two need no comparison, so the loop becomes vector instructions.
+        let add = |(varying, magnitudes): (i64, i64), value: &i64| {
+            let distance = value.wrapping_sub(first);
+            (varying | distance, magnitudes | distance ^ distance << 1)
+        };
+        let (varying, magnitudes) = self.numbers.iter().fold((0, 0), add);
+        // The highest bit of `magnitudes` is the lowest at which every distance has only its sign.
+        let shift = varying.trailing_zeros() % i64::BITS;
+        let width = (i64::BITS - magnitudes.leading_zeros() - shift).div_ceil(8) as usize;
+        out.extend_from_slice(&first.to_le_bytes());
+        out.extend_from_slice(&[shift as u8, width as u8]);
+        append(self.numbers.iter().map(|value| (value.wrapping_sub(first) >> shift).to_le_bytes()), width, out);
     }
 
     fn pack_texts<T: ByteViewType + ?Sized>(
@@ -131,23 +138,29 @@ impl Packer {
         let views: &[u128] = texts.views();
         let buffers = texts.data_buffers();
         let outside = |view: u128| &buffers[(view >> 64) as u32 as usize][(view >> 96) as usize..];
-        self.pack_as(views, rows, |view| i64::from(view as u32), out);
-        if self.numbers.iter().any(|length| *length > WORD_BYTES as i64) {
-            out.push(PLAIN);
-            rows.iter().for_each(|row| out.extend_from_slice(texts.value(*row as usize).as_ref()));
-            return;
-        }
         let word = |row: &u32| {
             let view = views[*row as usize];
             let length = view as u32 as usize;
             let bytes =
                 if length > INLINE_BYTES { u128::from_le_bytes(first_block(outside(view))) } else { view >> 32 };
-            (bytes ^ ZERO_DIGITS) & low_bytes(length)
+            (length, (bytes ^ ZERO_DIGITS) & low_bytes(length))
         };
+        let (first_length, first) = word(&rows[0]);
+        let mut varying = 0;
+        let mut varying_lengths = 0;
         self.words.clear();
-        self.words.extend(rows.iter().map(word));
-        let first = self.words[0];
-        let varying = self.words.iter().fold(0, |varying, word| varying | word ^ first);
+        self.words.extend(rows.iter().map(word).map(|(length, word)| {
+            varying |= word ^ first;
+            varying_lengths |= length ^ first_length;
+            word
+        }));
+
+        self.pack_as(views, if varying_lengths == 0 { &rows[..1] } else { rows }, |view| i64::from(view as u32), out);
+        if self.numbers.iter().any(|length| *length > WORD_BYTES as i64) {
+            out.push(PLAIN);
+            rows.iter().for_each(|row| out.extend_from_slice(texts.value(*row as usize).as_ref()));
+            return;
+        }
         let skipped = (varying.trailing_zeros() % u128::BITS / 8) as usize;
         let width = WORD_BYTES - varying.leading_zeros() as usize / 8 - skipped;
         let differences = self.words.iter().map(|word| (word ^ first) >> (8 * skipped));
@@ -177,10 +190,11 @@ fn take<const N: usize>(input: &mut &[u8]) -> Option<[u8; N]> {
 }
 
 fn unpack_numbers(input: &mut &[u8], rows: usize) -> Option<Vec<i64>> {
-    let min = i64::from_le_bytes(take(input)?);
+    let first = i64::from_le_bytes(take(input)?);
     let [shift, width] = take(input)?;
-    let value = |distance: u128| min.wrapping_add((distance as i64).wrapping_shl(shift.into()));
-    Some(take_words(input, rows, width)?.map(value).collect())
+    let unused = i64::BITS.wrapping_sub(8 * u32::from(width));
+    let distance = |stored: u128| (stored as i64).wrapping_shl(unused).wrapping_shr(unused).wrapping_shl(shift.into());
+    Some(take_words(input, rows, width)?.map(|stored| first.wrapping_add(distance(stored))).collect())
 }
 
 fn unpack_texts(input: &mut &[u8], rows: usize) -> Option<BinaryViewArray> {

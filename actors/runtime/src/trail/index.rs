@@ -19,9 +19,12 @@ use super::frame::{FrameReader, Head, Position, Span};
 const BUCKET_BITS: u32 = 10;
 const BUCKETS: usize = 1 << BUCKET_BITS;
 const FRAME_BITS: u32 = 14;
-const MAX_FRAMES: usize = 1 << FRAME_BITS;
+/// The highest number is never used, so that no entry is `u32::MAX`.
+const MAX_FRAMES: usize = (1 << FRAME_BITS) - 1;
 /// A file is full with this many hashes. A search must build the index of the open file first, which this keeps quick.
 const MAX_HASHES: usize = 2 << 20;
+/// A little more than a bucket of a full file has on average.
+const BUCKET_ROOM: usize = MAX_HASHES / BUCKETS * 9 / 8;
 /// A closed file ends with the offset of its index, and with this.
 pub(super) const CLOSED: u64 = u64::from_le_bytes(*b"trailend");
 
@@ -84,6 +87,8 @@ pub(super) struct Contents {
     /// The times of the frame that is being added.
     times: Bounds,
     buckets: Vec<Vec<u32>>,
+    /// The last entry of each bucket. Reading it from the bucket would miss the cache.
+    last_entries: Vec<u32>,
     hashes: usize,
 }
 
@@ -95,15 +100,24 @@ pub(super) struct StoredIndex {
 }
 
 /// The hash of one traced field in each of these rows.
-pub(super) fn value_hashes(field: &str, column: &ArrayRef, rows: &[u32]) -> impl Iterator<Item = u64> {
-    let seed = xxh3_64(field.as_bytes());
-    let keys = Keys::encode(std::slice::from_ref(column), rows.iter().map(|row| *row as usize));
-    (0..keys.count()).map(move |row| xxh3_64_with_seed(keys.get(row), seed))
+pub(super) fn value_hashes(field: &str, column: &ArrayRef, rows: &[u32]) -> Vec<u64> {
+    let salt = xxh3_64(field.as_bytes());
+    let rows = rows.iter().map(|row| *row as usize);
+    match column.as_string_view_opt() {
+        Some(texts) => rows
+            .map(|row| if texts.is_valid(row) { xxh3_64(texts.value(row).as_bytes()) ^ salt } else { salt })
+            .collect(),
+        None => Keys::encode(std::slice::from_ref(column), rows).iter().map(|key| xxh3_64(key) ^ salt).collect(),
+    }
 }
 
 /// The hash that finds the ends of the units which have dealt with this unit's rejects.
 pub(super) fn unit_hash(unit: u64) -> u64 {
     xxh3_64(&unit.to_le_bytes())
+}
+
+fn times_at(times: &[i64], rows: impl Iterator<Item = usize>) -> impl Iterator<Item = i64> {
+    rows.map(|row| times[row])
 }
 
 fn bucket_of(hash: u64) -> usize {
@@ -112,7 +126,7 @@ fn bucket_of(hash: u64) -> usize {
 
 fn frames_with(hash: u64, bucket: impl Iterator<Item = u32>) -> Vec<usize> {
     let matching = bucket.filter(|entry| entry >> FRAME_BITS == hash as u32 >> FRAME_BITS);
-    let mut frames = Vec::from_iter(matching.map(|entry| entry as usize % MAX_FRAMES));
+    let mut frames = Vec::from_iter(matching.map(|entry| entry as usize % (1 << FRAME_BITS)));
     frames.dedup();
     frames
 }
@@ -125,6 +139,7 @@ impl Contents {
             time,
             times: Bounds::EMPTY,
             buckets: vec![Vec::new(); BUCKETS],
+            last_entries: vec![u32::MAX; BUCKETS],
             hashes: 0,
         }
     }
@@ -134,16 +149,20 @@ impl Contents {
     }
 
     /// Adds hashes for the next frame.
-    pub(super) fn add_hashes(&mut self, hashes: impl Iterator<Item = u64>) {
+    pub(super) fn add_hashes(&mut self, hashes: impl ExactSizeIterator<Item = u64>) {
+        self.hashes += hashes.len();
         let frame = self.frames.len() as u32;
         for hash in hashes {
-            let bucket = &mut self.buckets[bucket_of(hash)];
+            let number = bucket_of(hash);
             let entry = hash as u32 >> FRAME_BITS << FRAME_BITS | frame;
             // A field with few different values would otherwise fill one bucket.
-            if bucket.last() != Some(&entry) {
+            if std::mem::replace(&mut self.last_entries[number], entry) != entry {
+                let bucket = &mut self.buckets[number];
+                if bucket.is_empty() {
+                    bucket.reserve_exact(BUCKET_ROOM);
+                }
                 bucket.push(entry);
             }
-            self.hashes += 1;
         }
     }
 
@@ -153,9 +172,12 @@ impl Contents {
             if self.time == Some(*field) {
                 let times = column.as_primitive::<TimestampMicrosecondType>();
                 let rows = rows.iter().map(|row| *row as usize);
-                self.times.add(rows.filter(|row| times.is_valid(*row)).map(|row| times.value(row)));
+                match times.nulls() {
+                    None => self.times.add(times_at(times.values(), rows)),
+                    Some(nulls) => self.times.add(times_at(times.values(), rows.filter(|row| nulls.is_valid(*row)))),
+                }
             } else {
-                self.add_hashes(value_hashes(&traced.fields[*field].name, column, rows));
+                self.add_hashes(value_hashes(&traced.fields[*field].name, column, rows).into_iter());
             }
         }
     }
@@ -171,9 +193,8 @@ impl Contents {
                 Position { unit, serial: serial + 1 }
             }
             Head::End(end) => {
-                self.add_hashes(
-                    end.concerns.map(unit_hash).into_iter().chain(end.is_correction.then_some(CORRECTION_HASH)),
-                );
+                self.add_hashes(end.concerns.map(unit_hash).into_iter());
+                self.add_hashes(end.is_correction.then_some(CORRECTION_HASH).into_iter());
                 Position { unit: unit + 1, serial: 0 }
             }
             Head::Start { .. } | Head::Index(_) => return,
@@ -196,7 +217,13 @@ impl Contents {
         for (number, bucket) in self.buckets.iter().enumerate() {
             let start = data.len();
             data[number * NUMBER..][..NUMBER].copy_from_slice(&(start as u64).to_le_bytes());
-            data.extend(bucket.iter().flat_map(|entry| entry.to_le_bytes()));
+            data.resize(start + size_of_val(&bucket[..]), 0);
+            data[start..]
+                .as_chunks_mut()
+                .0
+                .iter_mut()
+                .zip(bucket)
+                .for_each(|(room, entry)| *room = entry.to_le_bytes());
             let checksum = xxh3_64_with_seed(&data[start..], number as u64);
             data.extend(checksum.to_le_bytes());
         }

@@ -92,7 +92,14 @@ pub(super) struct FrameData {
 
 pub(super) fn live_rows(batch: &Batch) -> Vec<u32> {
     let mut rows = Vec::with_capacity(batch.live.count_set_bits());
-    rows.extend(batch.live.set_indices_u32());
+    for (mut bits, first) in batch.live.bit_chunks().iter_padded().zip((0..).step_by(64)) {
+        // A range has a known length, so the list checks its room once for each word.
+        rows.extend((0..bits.count_ones()).map(|_| {
+            let row: u32 = first + bits.trailing_zeros();
+            bits &= bits - 1;
+            row
+        }));
+    }
     rows
 }
 
@@ -107,7 +114,13 @@ impl FrameData {
     /// Packs one number for each of the `rows`, in place of the batch's columns.
     pub(super) fn add_numbers(&mut self, batch: &Batch, rows: &[u32], numbers: impl Iterator<Item = u64>) -> Table {
         let start = self.bytes.len();
-        self.bytes.extend(numbers.flat_map(u64::to_le_bytes));
+        self.bytes.resize(start + rows.len() * size_of::<u64>(), 0);
+        self.bytes[start..]
+            .as_chunks_mut()
+            .0
+            .iter_mut()
+            .zip(numbers)
+            .for_each(|(room, number)| *room = number.to_le_bytes());
         self.table(start, batch, rows)
     }
 

@@ -11,7 +11,7 @@ mod table;
 use millrace_checkpoint::{Shape, StoreError};
 use millrace_config::{Kind, Node, Opt, all};
 use millrace_formats::Type;
-use xxhash_rust::xxh3::xxh3_128;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
 use super::cells::{Cell, Cells};
 use super::storage::CellStorage;
@@ -105,9 +105,16 @@ impl Dedup {
         let fingerprints: Vec<Fingerprint> =
             input.by_cell.iter().map(|at| xxh3_128(keys.get(*at as usize)).max(1).to_be_bytes()).collect();
         let mut reply = Reply::default();
+        reply.key_hashes.reserve(if input.is_traced { input.rows.len() } else { 0 });
         let mut repeated = Vec::new();
         for run in &input.runs {
             let own = &fingerprints[run.positions.clone()];
+            if input.is_traced {
+                // Equal keys in different namespaces are no duplicates.
+                let salt = xxh3_64(run.target.bucket.namespace.as_bytes());
+                let hashes = own.iter().map(|key| u128::from_le_bytes(*key) as u64 ^ salt);
+                reply.key_hashes.extend(input.positions(run).map(|at| input.rows[at]).zip(hashes));
+            }
             cells.with(&run.target.bucket, run.shard, |seen, storage| {
                 if input.is_release {
                     own.iter().for_each(|key| seen.released().release(*key));

@@ -71,8 +71,7 @@ pub struct Routed {
     skipped: SkippedRows,
     /// What a `dedup` logs.
     key_memos: Option<Memos>,
-    /// The columns that are equal in the duplicates of a `dedup`.
-    compared: Vec<ArrayRef>,
+    key: Vec<ArrayRef>,
     times: ScalarBuffer<i64>,
     placement: Placement,
     /// Each group that has rows, and those rows.
@@ -224,10 +223,10 @@ impl Router {
         }
         let has_event_times = event_times.is_some();
 
-        let compared = Vec::from_iter(key.iter().chain(step.namespace.map(|at| &batch.columns[at])).cloned());
         let origins = batch.origins.clone();
         let empty = GroupInput {
-            key,
+            key: key.clone(),
+            is_traced: pass.is_traced(),
             arguments,
             times: times.clone(),
             has_event_times,
@@ -240,30 +239,22 @@ impl Router {
             is_release: false,
         };
         let inputs = empty.partition(&step.grouping, &targets, &cells, rows.iter().map(|(row, _)| *row));
-        Some(Routed {
-            batch,
-            skipped,
-            key_memos,
-            compared,
-            times,
-            placement: Placement { rows, targets, counts },
-            inputs,
-        })
+        Some(Routed { batch, skipped, key_memos, key, times, placement: Placement { rows, targets, counts }, inputs })
     }
 
     /// Completes the step for this batch, given the replies of its groups.
     pub fn complete(&mut self, pass: &mut Pass, routed: Routed, mut replies: Vec<Reply>) -> Result<(), StoreError> {
-        let Routed { mut batch, skipped, key_memos, compared, times, placement, .. } = routed;
+        let Routed { mut batch, skipped, key_memos, key, times, placement, .. } = routed;
         let step = self.step.clone();
         let StatefulStep { name, output, plan, .. } = &*step;
         let mut refusals = Vec::from_iter(replies.iter_mut().flat_map(|reply| reply.refusals.drain(..)));
         refusals.sort_by_key(|refusal| refusal.row);
         match &plan.logic {
             Logic::Dedup(dedup) => {
-                let key = compared[..plan.key.len()].to_vec();
                 let claims = replies.iter().flat_map(|reply| &reply.rows).copied().collect();
                 let duplicates = refusals.iter().map(|refusal| refusal.row).collect();
-                pass.record_keys(name, &batch, compared, &refusals);
+                let key_hashes = replies.into_iter().map(|reply| reply.key_hashes).collect();
+                pass.record_keys(name, &batch, key_hashes, &refusals);
                 match dedup.duplicates {
                     Some(stream) => pass.divert(stream, &mut batch, &refusals),
                     None => pass.refuse(name, &mut batch, refusals),

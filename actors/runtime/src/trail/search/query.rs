@@ -146,7 +146,7 @@ impl TraceQuery {
 
 impl Criteria {
     fn equal_to(position: usize, name: &str, value: &ArrayRef) -> Option<(usize, u64, Keys)> {
-        Some((position, value_hashes(name, value, &[0]).next()?, Keys::encode(std::slice::from_ref(value), 0..1)))
+        Some((position, value_hashes(name, value, &[0]).pop()?, Keys::encode(std::slice::from_ref(value), 0..1)))
     }
 
     /// Finds the records that have the first of these values in each field. `None` if the file lacks one of the fields.
