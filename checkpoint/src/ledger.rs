@@ -1,6 +1,6 @@
 //! The ledger's entry for a unit, and the sums over many entries.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{AddAssign, Sub};
 
 use bincode::{Decode, Encode};
@@ -129,6 +129,11 @@ pub struct Received {
 impl LedgerEntry {
     pub fn balances(&self) -> bool {
         self.books.balance() && self.steps.values().all(|step| step.rows.balance())
+    }
+
+    /// The slots of the steps that the unit has run. A unit that closes nothing names none.
+    pub fn slots(&self) -> BTreeSet<u64> {
+        self.step_times.iter().map(|(slot, _)| *slot).collect()
     }
 
     pub fn has_records(&self) -> bool {

@@ -179,7 +179,9 @@ impl Restatement {
         match (&line.account, line.sign()) {
             (Account::Sink(_) | Account::Refusals(_), _) | (_, 0) => {}
             (Account::Records, _) if self.resending.contains(&unit) => {}
-            (Account::Records | Account::Emitted(_) | Account::Flow, _) => self.difference.add(line.clone(), tally),
+            (Account::Records | Account::Emitted(_) | Account::Flow | Account::Step(_), _) => {
+                self.difference.add(line.clone(), tally)
+            }
             (_, 1) => self.difference.post(account, Movement::Corrected, &line.place, tally),
             _ => self.difference.post(account, Movement::Corrected, &line.place, &-tally),
         }

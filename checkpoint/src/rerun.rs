@@ -104,6 +104,8 @@ impl AppStore {
         notes: &[&[u8]],
         first_unit: u64,
     ) -> Result<(), StoreError> {
+        // This comes first, because it drops the rejects of all units that have not committed.
+        self.skip_units(first_unit - self.next_unit()?)?;
         let of_step = |step: &RerunStep| {
             [Family::Default, Family::Lasting].map(|family| (family, [STATE, &step.slot.to_be_bytes()].concat()))
         };
@@ -125,8 +127,7 @@ impl AppStore {
         let stored = |RerunStep { name, slot, shape }| (name, StoredStep { slot, shape });
         self.steps = StoredSteps::from_iter(steps.into_iter().map(stored));
         writes.put(STEPS, &self.steps);
-        self.database.write_unsynced("copy_snapshot", writes)?;
-        self.skip_units(first_unit - self.next_unit()?)
+        self.database.write_synced("copy_snapshot", writes)
     }
 
     /// Whether the other database has the same steps, under the same numbers.

@@ -19,7 +19,7 @@ fn a_server_is_shown_and_steered_in_tables_and_in_json() {
     assert_says(&ask("status"), "duplicate\napp running 1 1 2 1 0 1 0\nlast failed file: \"b.csv\"");
     assert_says(&ask("status app"), "rows: rejected 1, rows 1");
     assert_eq!(json("status app")["records"], server.app()["records"]);
-    assert_says(&ask("rejects app"), "1 a.csv 2 malformed id: `x`");
+    assert_says(&ask("rejects app"), "1:2 a.csv 2 malformed id: `x`");
     assert_says(&ask("rejects app"), r"x,\u{1b}[2J");
     assert_eq!(json("rejects app")["records"][0]["raw"], "x,\u{1b}[2J");
     assert_eq!(json("reprocess app --dry-run")["reasons"]["malformed"], 1);

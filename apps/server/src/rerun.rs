@@ -1,10 +1,12 @@
 //! `rerun`: writes tables or corrections from old input, and applies corrections.
 
 use std::path::Path;
+use std::sync::Arc;
 
+use crate::client::typed;
 use millrace_runtime::{
-    AppPlan, CorrectionGoal, CorrectionReport, CorrectionRequest, Job, Options, Rerun, RerunRequest, Runner,
-    StartError, Task, state, work_out_corrections,
+    AppPlan, CorrectionGoal, CorrectionReport, CorrectionRequest, Job, LedgerPage, Options, Question, Rerun,
+    RerunRequest, Runner, StartError, Task, ask_state, state, work_out_corrections,
 };
 use tracing::Level;
 
@@ -47,7 +49,7 @@ pub(crate) fn rerun(options: &RerunOptions) -> Result<(), Failure> {
         true => say(format_args!("{:#}", serde_json::json!(report))),
         false => print_report(&report, &request.goal),
     }
-    Ok(())
+    report.unit.map_or(Ok(()), |unit| check_accepted(&app, &state, unit))
 }
 
 /// Runs a job without a summary.
@@ -136,6 +138,35 @@ impl Runner for Operator<'_> {
     }
 }
 
+fn check_same_app(server: &Remote, app: &AppPlan) -> Result<(), Failure> {
+    if server.status()?["rules"] == app.rules_text() {
+        return Ok(());
+    }
+    Err(Failure::Usage(format!(
+        "the server runs other sources, steps or columns than this app file has\n    \
+         help: give the same --set as the server has. Or, if the file's edits are to go into production, first run \
+         `millrace reload {}`",
+        app.name()
+    )))
+}
+
+/// A refused reversal leaves its call billed twice, so the command must not look as if all were well.
+fn check_accepted(app: &AppPlan, state: &Path, unit: u64) -> Result<(), Failure> {
+    let page: LedgerPage = typed(&ask_state(app, state, Question::Files, &vec![("unit".into(), unit.to_string())])?)?;
+    let refusing = page.units.iter().flat_map(|unit| &unit.outputs).filter(|output| output.refused > 0);
+    let refusals =
+        Vec::from_iter(refusing.map(|output| format!("{} of `{}`", count(output.refused, "row"), output.sink)));
+    if refusals.is_empty() {
+        return Ok(());
+    }
+    Err(Failure::Failed(format!(
+        "the destination has refused {}, so it is not right yet\n    \
+         help: `millrace rejects APP --unit {unit}` shows why. Remove the cause, and send the rows with `millrace \
+         reprocess APP --unit {unit}`",
+        refusals.join(" and ")
+    )))
+}
+
 fn apply(operator: &mut Operator, request: &CorrectionRequest, url: Option<&str>) -> Result<CorrectionReport, Failure> {
     let Operator { app, state, .. } = *operator;
     // Fails if there is no state. The run below would create an empty one.
@@ -144,11 +175,9 @@ fn apply(operator: &mut Operator, request: &CorrectionRequest, url: Option<&str>
         let app = app.duplicate().map_err(|error| Failure::Mistakes(error.to_string()))?;
         run_job(Job { app, state: state.to_owned(), options: Options { once: true, task, ..Options::default() } })
     };
-    // The state must first have this version of the app, and of the lookups' files.
-    match on_state(Task::Files(Vec::new())) {
-        Err(Failure::StateInUse(_)) => {
-            drop(operator.server.insert(Remote::new(url, app.name())).call("POST", "reload", &Vec::new())?)
-        }
+    // The state must first have this version of the app, and of the lookups' files. An empty script emits nothing.
+    match on_state(Task::Rerun(Arc::default())) {
+        Err(Failure::StateInUse(_)) => check_same_app(operator.server.insert(Remote::new(url, app.name())), app)?,
         result => result?,
     }
     let applied = work_out_corrections(app, state, request, operator).and_then(|report| {
@@ -191,6 +220,9 @@ fn print_report(report: &CorrectionReport, goal: &CorrectionGoal) {
     lines(&Vec::from_iter(headings.into_iter().enumerate().map(column))).iter().for_each(say);
     if report.held_before != report.held_after {
         say(format_args!("Held rejects go from {} to {}.", grouped(report.held_before), grouped(report.held_after)));
+    }
+    if report.has_steps {
+        say("Open windows and allowances are not in this table. The corrections bring them up to date too.");
     }
     if !report.left_sinks.is_empty() {
         say(format_args!("These sinks have no `corrections`, and keep their rows: {}.", report.left_sinks.join(", ")));

@@ -68,6 +68,10 @@ impl Remote {
         Self { client: Client::new(url.unwrap_or(DEFAULT_ADDRESS)), app: app.to_owned() }
     }
 
+    pub(crate) fn status(&self) -> Result<Value, Failure> {
+        self.client.get(&format!("/v1/apps/{}", self.app))
+    }
+
     pub(crate) fn call(&self, method: &str, route: &str, query: &Query) -> Result<Value, Failure> {
         self.send(method, route, query, Vec::new())
     }

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{RATED, deliver_calls, net, report, set_prices};
+use super::{RATED, deliver_calls, expect_on, net, report, set_prices};
 use crate::site::{Site, assert_says, sorted};
 
 /// Two files at a price of 1.00, which is then set to 0.50. The second has a late call of 2 March.
@@ -63,6 +63,7 @@ fn a_change_that_may_not_be_the_correction_must_be_named() {
     assert_says(&refused("--dry-run"), "have been loaded again since the selected calls were rated: tariffs");
     assert_eq!(report(&site, "--old-lookups --apply")["unit"], json!(null));
     assert_says(&refused("--dry-run --lookup tariffs@3"), "the versions of this segment are 1 to 2");
+    assert_says(&refused("--dry-run --lookup tariffs --calls-until 2025-03-02"), "no call has a time between");
     assert_says(&refused("--dry-run --calls-since 2026-03-02 --time when"), "no timestamp field `when`");
 
     site.edit("minutes * price", "(minutes + 1) * price");
@@ -112,12 +113,15 @@ fn the_options_of_corrections_are_checked() {
     let mistakes = [
         ("key: [id], amounts: [id]", "it cannot be part of `key`"),
         ("key: [id], amounts: [zone]", "an amount must be a number"),
-        ("key: [id], amounts: [charge], mark: charge", "`mark` must name a text column"),
+        ("key: [id], amounts: [minutes, charge], mark: charge", "`mark` must name a text column"),
         ("amounts: [charge]", "`key`"),
+        ("key: [id], amounts: [charge]", "`minutes` is a measure"),
     ];
     for (options, message) in mistakes {
         let site = Site::new(
-            &RATED.replace("[id, charge]", "[id, zone, charge]").replace("key: [id], amounts: [charge]", options),
+            &format!("measures: {{ minutes: minutes }}\n{RATED}")
+                .replace("[id, charge]", "[id, zone, minutes, charge]")
+                .replace("key: [id], amounts: [charge]", options),
         );
         assert_says(&site.expect(2, "check app.yaml"), message);
     }
@@ -150,4 +154,54 @@ sinks:
     ));
     report(&site, "--calls-since 2026-03-02 --lookup tariffs --apply");
     assert_eq!(site.rows("days"), ["2026-03-01,10.00", "2026-03-02,60.00", "2026-03-02,35.00"]);
+}
+
+/// Each call costs what all calls so far have cost together.
+fn with_running_total() -> Site {
+    let steps = "context:
+  steps: [{ name: total, running: { time: at, keep: 99d, values: [so_far: { type: 'decimal(12,2)', start: 0, update: before.so_far + charge }] } }]
+sinks:
+  rows: { columns: [id, charge: so_far], corrections: { key: [id], amounts: [charge] } }
+";
+    let site = Site::new(&format!("{}{steps}", RATED.split_once("sinks:").unwrap().0));
+    set_prices(&site, "a,1.00");
+    site
+}
+
+#[test]
+fn the_rejects_from_before_the_snapshot_are_held_replayed_edited_and_written_off_as_they_were() {
+    let site = with_running_total();
+    deliver_calls(&site, "1.csv", &["1,b,1,1", "2,c,1,2", "3,d,1,4", "4,e,1,8"]);
+    expect_on(&site, 1, 0, "run app.yaml --once");
+    deliver_calls(&site, "2.csv", &["5,a,2,16"]);
+    expect_on(&site, 2, 0, "run app.yaml --once");
+    set_prices(&site, "a,0.50\nb,1.00");
+    expect_on(&site, 3, 0, "reprocess app.yaml");
+    expect_on(&site, 3, 0, "edit-rejects app.yaml --id 1:2 --field zone=b");
+    expect_on(&site, 3, 0, "write-off app.yaml --id 1:3 --note test-call");
+    std::fs::remove_file(site.path("in/archive/1.csv")).unwrap();
+    assert_eq!(charges(&site), [1700, 1900, 1600]);
+
+    assert!(report(&site, "--file 2.csv --old-lookups --apply")["unit"].is_null());
+    let found = report(&site, "--file 2.csv --lookup tariffs --apply");
+    assert_eq!([&found["held_before"], &found["held_after"]], [1, 1]);
+    assert_eq!(charges(&site), [900, 1100, 800]);
+    assert_says(&site.expect(0, "rejects app.yaml"), "4,e,2026-03-01");
+    site.expect(0, "reconcile app.yaml");
+}
+
+#[test]
+fn a_correction_does_not_undo_a_reset() {
+    let site = with_running_total();
+    deliver_calls(&site, "1.csv", &["1,a,1,10"]);
+    site.run_once(0, "");
+    site.run_once(0, "--reset-state total");
+    let refusal = "a step was reset before unit 2";
+    assert_says(&site.expect(2, "rerun app.yaml --corrections --dry-run"), refusal);
+    deliver_calls(&site, "2.csv", &["2,a,1,20"]);
+    site.run_once(0, "");
+    assert_says(&site.expect(2, "rerun app.yaml --corrections --dry-run"), refusal);
+    set_prices(&site, "a,0.50");
+    report(&site, "--unit 2 --lookup tariffs --apply");
+    assert_eq!(charges(&site), [1000, 1000]);
 }

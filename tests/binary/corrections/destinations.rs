@@ -62,3 +62,26 @@ sinks:
     let days = table("SELECT zone || ' ' || charge FROM days ORDER BY day, zone");
     assert_eq!(days, ["a 25.00", "b 0.00", "c 5.00", "a 41.00"]);
 }
+
+#[test]
+fn a_refused_reversal_fails_the_command_and_an_edit_is_not_put_into_production() {
+    let postgres = Postgres::new();
+    postgres.sql("CREATE TABLE calls (id int, charge numeric(12,2) CONSTRAINT positive CHECK (charge >= 0))");
+    let site = Site::new(&format!("{RATED}    postgres: {{ {}, table: calls }}\n", postgres.options()));
+    set_prices(&site, "a,1.00");
+    deliver_calls(&site, "1.csv", &["1,a,1,10"]);
+    let server = site.serve("");
+    server.wait_committed(1);
+    server.call("PUT", "/v1/lookups/tariffs", "zone,price\na,0.10\n");
+    let apply = format!("rerun app.yaml --corrections --lookup tariffs --apply --url {}", server.url);
+    let rules = server.app()["rules"].clone();
+    site.edit("minutes * price", "minutes * price * 3");
+    assert_says(&site.expect(2, &format!("{apply} --edited-app")), "first run `millrace reload app`");
+    assert_eq!(server.app()["rules"], rules);
+
+    site.edit(" * 3", "");
+    assert_says(&site.expect(1, &apply), "the destination has refused 1 row of `rows`");
+    postgres.sql("ALTER TABLE calls DROP CONSTRAINT positive");
+    site.expect(0, &format!("reprocess app --unit 2 --url {}", server.url));
+    assert_eq!(postgres.sql("SELECT sum(charge) FROM calls").trim(), "1.00");
+}

@@ -146,11 +146,11 @@ fn the_original_rows_and_the_corrections_equal_a_month_with_the_right_tariff() {
 
 #[test]
 fn snapshots_and_lookup_versions_go_when_they_are_too_old_or_too_large() {
-    let site = Site::new(&format!("{APP}rerun: {{ keep: 2d }}\n"));
+    let site = Site::new(&format!("{APP}rerun: {{ keep: 60h }}\n"));
     let snapshots = || fs::read_dir(site.path("state/apps/app/snapshots")).unwrap().count();
     (8..=20).for_each(|day| bill(&site, day, true));
     // The retention has two days of margin, and its clock is one run behind a daily job.
-    assert_eq!(snapshots(), 6);
+    assert_eq!(snapshots(), 7);
     let rerun =
         |status, options| expect_on(&site, 21, status, &format!("rerun app.yaml --corrections --dry-run {options}"));
     rerun(0, "--calls-since 2026-03-19 --old-lookups");
@@ -159,7 +159,7 @@ fn snapshots_and_lookup_versions_go_when_they_are_too_old_or_too_large() {
         "version 1 of the segment `tariffs`, which is no longer kept",
     );
 
-    site.edit("keep: 2d", "max_size: 0B");
+    site.edit("keep: 60h", "max_size: 0B");
     site.deliver("last.csv", "id,who,at,minutes\n");
     assert_says(&expect_on(&site, 22, 0, "run app.yaml --once"), "the newer ones take up `rerun.max_size`");
     assert_eq!(snapshots(), 0);

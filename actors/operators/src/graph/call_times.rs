@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use arrow_array::Array;
 use arrow_array::cast::AsArray;
@@ -19,6 +20,7 @@ pub struct CallTimes {
     places: Vec<Place>,
     /// For each node of the graph, whether all of its input has a time.
     is_known: Vec<bool>,
+    have_found_any: AtomicBool,
 }
 
 struct Place {
@@ -75,6 +77,11 @@ impl CallTimes {
         self.is_known[node]
     }
 
+    /// Whether [`Self::records_within`] has ever found a record.
+    pub fn have_found_any(&self) -> bool {
+        self.have_found_any.load(Ordering::Relaxed)
+    }
+
     /// The records of the pass whose time lies in `calls`. A record with several times, as after an `explode`, counts
     /// if any of them does.
     pub fn records_within(&self, pass: &Pass, calls: &Range<i64>) -> BooleanBuffer {
@@ -93,6 +100,8 @@ impl CallTimes {
                 }
             }
         }
-        within.finish()
+        let within = within.finish();
+        self.have_found_any.fetch_or(within.count_set_bits() > 0, Ordering::Relaxed);
+        within
     }
 }

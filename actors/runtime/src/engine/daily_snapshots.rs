@@ -1,9 +1,10 @@
-//! Takes a snapshot before the first commit of each day, and deletes what a rerun can no longer use.
+//! Takes a snapshot before the first commit of each day and of changed steps, and deletes what a rerun can no longer use.
 
+use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 
 use jiff::civil::Date;
-use millrace_checkpoint::Commit;
+use millrace_checkpoint::{AppStore, Commit};
 use millrace_connectors::fault::Fault;
 use millrace_formats::value::instant;
 
@@ -31,22 +32,43 @@ fn begin_day(Shared { app, store, resources, .. }: &Shared, now: i64) -> Result<
     correction::tidy(app, state, store, now)
 }
 
+fn last_commit(store: &AppStore) -> Result<Option<i64>, Fault> {
+    let mut time = None;
+    store.ledger(u64::MAX, |entry| {
+        time = Some(entry.committed_at);
+        ControlFlow::Break(())
+    })?;
+    Ok(time)
+}
+
+/// Whether a step has been added, changed or reset since the last unit that ran the steps. No earlier snapshot fits then.
+fn has_other_steps(store: &AppStore) -> Result<bool, Fault> {
+    let slots = BTreeSet::from_iter(store.slots().map(|(_, slot)| slot));
+    let mut is_other = false;
+    store.ledger(u64::MAX, |entry| {
+        is_other = !slots.is_empty() && entry.slots() != slots;
+        // A failed or duplicate file runs no step. An entry of format version 1 names none.
+        if is_other && entry.step_times.is_empty() && *entry.rules != 0 {
+            ControlFlow::Continue(())
+        } else {
+            ControlFlow::Break(())
+        }
+    })?;
+    Ok(is_other)
+}
+
 impl DailySnapshots {
     pub(super) fn before(&mut self, commits: &[Commit], shared: &Shared) -> Result<(), Fault> {
         let Shared { app, store, .. } = shared;
         let Some(last) = commits.last().filter(|_| app.shard().is_none()) else { return Ok(()) };
 
-        if self.last_day.is_none() {
-            store.ledger(u64::MAX, |entry| {
-                self.last_day = Some(day_of(app, entry.committed_at));
-                ControlFlow::Break(())
-            })?;
-        }
         let now = last.entry.committed_at;
         let today = day_of(app, now);
-        if self.last_day.replace(today).is_some_and(|earlier| earlier != today)
-            && let Err(fault) = begin_day(shared, now)
-        {
+        let is_due = match self.last_day.replace(today) {
+            Some(earlier) => earlier != today,
+            None => last_commit(store)?.is_some_and(|time| day_of(app, time) != today) || has_other_steps(store)?,
+        };
+        if is_due && let Err(fault) = begin_day(shared, now) {
             // A rerun then starts from the day before, which is no reason to stop billing.
             tracing::warn!("{}: cannot take the daily snapshot: {fault}", app.name);
         }

@@ -72,6 +72,10 @@ pub struct AppStatus {
     pub sources: Vec<SourceStatus>,
     /// The last file that went to `failed/` since the server started, and why.
     pub last_failed_file: Option<String>,
+    /// A fingerprint of the sources, steps and columns that the app runs with.
+    #[serde(default)]
+    #[schemars(!default)]
+    pub rules: String,
     /// Why the last reload was refused.
     pub reload_error: Option<String>,
 }
@@ -191,6 +195,7 @@ impl AppStatus {
             history: None,
             sources: Vec::new(),
             last_failed_file: None,
+            rules: app.rules_text(),
             reload_error: None,
         }
     }

@@ -134,6 +134,11 @@ impl AppPlan {
         &self.name
     }
 
+    /// The fingerprint of its sources, steps and columns, as the API shows it.
+    pub fn rules_text(&self) -> String {
+        format!("{:016x}", self.rules)
+    }
+
     /// The state directory, unless the user names another.
     pub fn default_state(&self) -> PathBuf {
         self.directory().join("state")

@@ -242,6 +242,7 @@ mod tests {
             sinks: BTreeMap::new(),
             rejects: BTreeMap::new(),
             last_failed_file: None,
+            rules: String::new(),
             reload_error: None,
         };
         Observation {

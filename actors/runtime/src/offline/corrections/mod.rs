@@ -78,6 +78,8 @@ struct Corrector<'a> {
     rebuilt: Option<PathBuf>,
     /// Whether any unit has got other rules or lookup versions than its rows have.
     has_changes: bool,
+    /// Whether any call has been of the selected dates.
+    has_found_calls: bool,
 }
 
 fn repeated(script: &Script) -> impl Iterator<Item = &PastUnit> + Clone {
@@ -115,6 +117,7 @@ pub fn work_out_corrections<R: Runner>(
         repeated: Vec::new(),
         rebuilt: None,
         has_changes: false,
+        has_found_calls: false,
     };
     let mut units = corrector.round(runner)?;
     if is_applied {
@@ -152,6 +155,7 @@ impl Corrector<'_> {
             let (_, units) = old_rows.spans(&difference.sink.name, entries.clone())?;
             missing.extend(units.last().map(|last| (*last, difference.sink.name.clone())));
         }
+        checks::check_no_reset(app, self.setting.state, entries.clone())?;
         let edited = checks::first_edited(app, &self.course.corrections, entries.clone());
         if let Some((last, sink)) = missing.into_iter().max() {
             self.rebuild(last, &sink, edited, runner)?;
@@ -177,6 +181,7 @@ impl Corrector<'_> {
                 difference.compare(&span, &new_rows)?;
             }
         }
+        self.has_found_calls |= script.call_times.have_found_any();
         self.repeated.extend(entries.cloned());
         Ok(script.units.len())
     }
@@ -210,10 +215,14 @@ impl Corrector<'_> {
     }
 
     fn finish(mut self) -> Result<CorrectionReport, StartError> {
+        if self.setting.scope.calls.is_some() && !self.has_found_calls && !self.course.changed_segments().is_empty() {
+            return Err(StartError::Unfit("no call has a time between --calls-since and --calls-until".into()));
+        }
         self.note_last_rows()?;
         let Setting { app, state, .. } = self.setting;
         let Course { first_unit, next_unit, has_steps, .. } = self.course;
-        let mut report = CorrectionReport { first_unit, last_unit: next_unit - 1, ..CorrectionReport::default() };
+        let mut report =
+            CorrectionReport { first_unit, last_unit: next_unit - 1, has_steps, ..CorrectionReport::default() };
         for difference in std::mem::take(&mut self.differences) {
             let sink = difference.sink;
             let mut writer = RowWriter::new(sink, difference.options, self.workplace.row_file(&sink.name))?;

@@ -32,7 +32,7 @@ impl Corrector<'_> {
             ))
             .into());
         } else if self.rebuilt.is_some() {
-            return Err(refusal("the app that runs has no `corrections` for this sink").into());
+            return Err(refusal("the server has not been reloaded since the sink got `corrections`").into());
         }
         let mut course = Course::begin(self.setting, self.workplace.rebuilt())?;
         runner.run(course.trail_job(false, Arc::default())?)?;

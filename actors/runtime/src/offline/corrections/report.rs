@@ -15,6 +15,8 @@ pub struct CorrectionReport {
     pub sinks: BTreeMap<String, SinkReport>,
     /// The sinks that have no `corrections`, and whose rows stay as they are.
     pub left_sinks: Vec<String>,
+    /// Whether the correction also replaces the state of stateful steps.
+    pub has_steps: bool,
     /// How many rejects of these units are held now, and how many after the correction.
     pub held_before: u64,
     pub held_after: u64,

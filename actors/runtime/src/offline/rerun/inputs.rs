@@ -11,9 +11,9 @@ use std::sync::Arc;
 
 use millrace_checkpoint::{Digest, Input, LedgerEntry};
 use millrace_connectors::disk::ensure_path;
-use millrace_connectors::disk::identity::Start;
+use millrace_connectors::disk::identity::{Start, if_present};
 use millrace_connectors::fault::{Doing, Fault};
-use millrace_connectors::file_store::earlier::CountedFile;
+use millrace_connectors::file_store::earlier::{CountedFile, files_stay};
 use millrace_connectors::files::{DirectorySource, archive};
 use millrace_formats::{BatchReader, Compression, DecodeError};
 
@@ -105,7 +105,9 @@ impl<'a> InputFinder<'a> {
             found.ok_or_else(|| lacking("is in none of the files; name its file on the command line, unpacked"))?
         } else {
             let path = self.find_whole(directories, entry, input)?.ok_or_else(|| match directories {
-                Some(_) => lacking("is not in the archive as it was read; put it back, or name it on the command line"),
+                Some(_) => lacking(
+                    "is not in the archive as it was read; put it back, or name an exact copy on the command line",
+                ),
                 None => lacking("has not come from a directory, and so is in no archive"),
             })?;
             match *input.continues {
@@ -133,7 +135,7 @@ impl<'a> InputFinder<'a> {
         if input.is_member() {
             return Ok(self.members.extract(source, entry.unit, input, &copy)?.then_some(copy));
         }
-        let found = archive::find(self.app, source, entry, input)?;
+        let found = self.find_archived(source, entry, input, &copy)?;
         let later = self.continued_by.get(&entry.unit).copied().and_then(|later| Some((later, later.input.as_ref()?)));
         let Some((later, grown)) = later.filter(|_| found.is_none()) else { return Ok(found) };
         let Some(path) = self.find_whole(Some(source), later, grown)? else { return Ok(None) };
@@ -141,6 +143,29 @@ impl<'a> InputFinder<'a> {
         let cut = || io::copy(&mut File::open(&path)?.take(input.identity.size), &mut File::create(&copy)?);
         cut().doing("create", &copy)?;
         Ok(Some(copy))
+    }
+
+    /// A running app may be about to move the file into the archive. So it is copied if it has not got there yet.
+    fn find_archived(
+        &self,
+        source: &DirectorySource,
+        entry: &LedgerEntry,
+        input: &Input,
+        copy: &Path,
+    ) -> Result<Option<PathBuf>, Fault> {
+        let waiting = self.app.directory().join(&input.directory).join(OsStr::from_bytes(&input.name));
+        let moves = self.app.source_named(&input.source).is_some_and(|at| !files_stay(&self.app.sources[at]));
+        match archive::find(self.app, source, entry, input)? {
+            Some(path) if !moves || path != waiting => return Ok(Some(path)),
+            Some(_) => {
+                ensure_path(&self.scratch)?;
+                if if_present(fs::copy(&waiting, copy)).doing("copy", &waiting)?.is_some() {
+                    return Ok(Some(copy.to_owned()));
+                }
+            }
+            None => {}
+        }
+        archive::find(self.app, source, entry, input)
     }
 
     /// Logs are renamed when they are rotated, so every file beside the original is tried, by the hash of the slice.

@@ -2,6 +2,7 @@
 
 use millrace_config::{Kind, Node, Opt};
 use millrace_formats::{Schema, Type};
+use millrace_operators::MeasureColumns;
 
 const KEY: Opt = Opt::new("key", Kind::TEXTS, "The columns that say which call or total a row is about.");
 const AMOUNTS: Opt = Opt::new("amounts", Kind::TEXTS, "The columns that are added up. A reversal has them negated.");
@@ -33,12 +34,13 @@ pub(super) struct Destination<'a> {
     pub(super) upsert_key: &'a [String],
     pub(super) is_immediate: bool,
     pub(super) has_totals: bool,
+    pub(super) measures: &'a MeasureColumns,
 }
 
 impl Corrections {
     pub(super) fn read(
         node: &Node,
-        Destination { schema, upsert_key, is_immediate, has_totals }: Destination,
+        Destination { schema, upsert_key, is_immediate, has_totals, measures }: Destination,
     ) -> Option<Self> {
         let options = node.fields(OPTIONS)?;
         if is_immediate {
@@ -68,7 +70,16 @@ impl Corrections {
                     return name.refuse("a reversal negates this column, so it cannot be part of `key`", "");
                 }
             }
-            Some(amounts)
+            match measures.0.iter().find(|measure| !amounts.contains(&measure.position)) {
+                None => Some(amounts),
+                Some(measure) => list.refuse(
+                    format!(
+                        "`{}` is a measure, and a reversal that did not negate it would count it again",
+                        schema.fields[measure.position].name
+                    ),
+                    "add it to `amounts`",
+                ),
+            }
         });
         let mark = options.optional(MARK, |name| match schema.read_field(name)? {
             column if schema.fields[column].ty == Type::Text && !is_in_key(&column) => Some(column),

@@ -191,6 +191,7 @@ impl SinkPlan {
             upsert_key: config.upsert_key(),
             is_immediate: is_immediate?,
             has_totals: sink.has_totals,
+            measures: &sink.measures,
         };
         let corrections = options.optional(CORRECTIONS, |node| Corrections::read(node, destination))?;
         Some(Self {

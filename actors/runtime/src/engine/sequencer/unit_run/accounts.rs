@@ -21,7 +21,8 @@ impl UnitRun<'_> {
         for (step, router) in steps {
             let account = Account::Step(slot_of(shared, step.name()).expect("the state has every step of its app"));
             // The routers see the state that a correction brings only in the next generation.
-            let corrected = postings.total(|line| line.account == account && line.movement == Movement::Corrected);
+            let mut corrected = postings.total(|line| line.account == account && line.sign() > 0);
+            corrected -= &postings.total(|line| line.account == account && line.sign() < 0);
             postings.post(account.clone(), Movement::Closing, step.name(), &corrected);
             for (movement, tally) in router.take_account() {
                 postings.post(account.clone(), movement, step.name(), &tally);

@@ -37,6 +37,7 @@ pub(in crate::api::cluster) fn status(
             gathered,
             lagging,
             history: _,
+            rules: _,
             rejects,
             sources,
             last_failed_file,
