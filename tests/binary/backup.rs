@@ -96,6 +96,10 @@ fn a_running_server_does_not_take_on_a_state_that_was_restored_under_it() {
     let server = site.serve("");
     expect_status(0, &mut site.command(&format!("backup saved.tar --url {}", server.url)));
     fs::rename(site.path("state"), site.path("away")).unwrap();
+    assert!(site.expect(1, "restore saved.tar --state state").contains("still running on the state that was moved"));
+    // Without the app files, nothing leads to a state that is further away.
+    fs::create_dir(site.path("far")).unwrap();
+    fs::rename(site.path("away"), site.path("far/away")).unwrap();
     expect_status(0, &mut site.command("restore saved.tar --state state"));
     site.deliver("a.csv", "id,note\n1,a\n");
     wait_for("the cause", || server.app()["cause"].to_string().contains("not the state that this server started on"));

@@ -7,19 +7,19 @@ use crate::postgres::Postgres;
 use crate::site::{COPY, Site, assert_says, expect_status, lines, project, sorted, table};
 use crate::workload::Workload;
 
-const RESTORE: &str = "restore saved.tar app.yaml";
-const AGAIN: &str = "restore saved.tar app.yaml --write-again";
+pub(crate) const RESTORE: &str = "restore saved.tar app.yaml";
+pub(crate) const AGAIN: &str = "restore saved.tar app.yaml --write-again";
 
-fn run(site: &Site, name: &str, ids: std::ops::Range<u64>) {
+pub(crate) fn run(site: &Site, name: &str, ids: std::ops::Range<u64>) {
     site.deliver(name, table(ids));
     site.run_once(0, "");
 }
 
-fn back_up(site: &Site) {
+pub(crate) fn back_up(site: &Site) {
     site.expect(0, "backup saved.tar --state state");
 }
 
-fn lose_state(site: &Site) {
+pub(crate) fn lose_state(site: &Site) {
     fs::remove_dir_all(site.path("state")).unwrap();
 }
 
@@ -69,7 +69,7 @@ fn if_nothing_has_happened_since_the_backup_the_app_just_goes_on() {
 }
 
 #[test]
-fn input_gets_its_name_its_folder_and_its_marker_back() {
+fn input_is_read_again_under_its_name_and_needs_no_marker() {
     let options = "pattern: '^[ab]\\.csv$', recursive: true, marker: '{name}.done', archive: { by_day: true }";
     let site = Site::new(&COPY.replace("pattern: '\\.csv(\\.gz)?$'", options));
     let run = |name: &str, ids| {
@@ -81,9 +81,11 @@ fn input_gets_its_name_its_folder_and_its_marker_back() {
     run("north/a.csv", 2..4);
     run("b.csv", 4..6);
     lose_state(&site);
-    assert_says(&site.expect(0, AGAIN), "moved 2 input files back");
-    assert_eq!([site.names("in/north"), site.names("in")], [["a.csv", "a.csv.done"], ["b.csv", "b.csv.done"]]);
+    assert_says(&site.expect(0, AGAIN), "returned 2 input files");
     site.run_once(0, "");
+    let files = site.ledger("").into_iter().map(|row| row["file"].as_str().unwrap().to_owned());
+    assert_eq!(sorted(files), ["b.csv", "north/a.csv", "north/a.csv"]);
+    assert!(!site.path("in/.app.returned").exists());
     assert_eq!(sorted(site.rows("rows")), lines(0..6));
 }
 
@@ -115,7 +117,7 @@ sinks:
         "the segment `plans` lacks the loads",
         "the source `posted` cannot read again",
         "had gathered rows at the backup",
-        "partner has 1 files from after the backup",
+        "partner has 1 file from after the backup",
         "the sink `numbered` may have used further",
     ] {
         assert_says(&said, cause);

@@ -8,6 +8,7 @@ mod archives;
 mod authoring;
 mod backlog;
 mod backup;
+mod backup_input;
 mod backup_steps;
 mod beacon;
 mod books;

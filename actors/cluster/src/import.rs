@@ -81,6 +81,9 @@ fn finished_store(client: &ClusterClient, app: &AppPlan, state: &Path) -> Result
             )));
         }
     }
+    if !app.returned_files()?.is_empty() {
+        return Err(StartError::Unfit("a restore has returned files; read them with `run --once`".into()));
+    }
     if app.shard_count() > 1 {
         refuse_held_rows(&store)?;
     }

@@ -50,6 +50,8 @@ pub const HELD_TOTALS: &[u8] = b"V";
 pub const EXPIRY_NOTICE: &[u8] = b"e";
 /// The last unit whose input has been archived while a sink still had to publish it.
 pub const ARCHIVED_UNTIL: &[u8] = b"A";
+/// Set in a state that was restored from a backup. Its sources may have returned files.
+pub const RESTORED: &[u8] = b"R";
 /// How much of the trail has committed.
 pub const TRAIL_END: &[u8] = b"t";
 

@@ -65,7 +65,7 @@ pub fn stamp(output: &Path) -> PathBuf {
     staging(output).join("stamp")
 }
 
-/// An empty file whose name ends in the number of the last unit that has committed.
+/// A file whose name ends in the number of the last unit that has committed. Its content is the logbook.
 pub fn mark(output: &Path, unit: u64) -> PathBuf {
     staging(output).join(format!("last-{}", numbered(unit)))
 }

@@ -5,6 +5,7 @@
 //! an [`AppShipper`] appends an app's writes and `files`, a [`LookupShipper`] appends the loads, and `reading` brings
 //! them back.
 
+mod abandoned;
 mod app;
 mod files;
 mod head;
@@ -18,8 +19,9 @@ mod settings;
 mod tail;
 mod task;
 
+pub use abandoned::abandon;
 pub use app::{AppShipper, Lag};
-pub use files::{FilePlaces, RestoredFiles};
+pub use files::{FilePlaces, RestoredFiles, has_output_files};
 pub use head::{Head, Snapshot, Writer};
 pub use log::Log;
 pub use lookups::LookupShipper;

@@ -225,6 +225,22 @@ impl Objects {
         list().map_err(self.cannot("list"))
     }
 
+    /// The names of the folders directly below the root.
+    pub(crate) fn folders(&self) -> Result<Vec<String>, StoreError> {
+        let bucket = match &self.config {
+            StoreConfig::Directory(directory) => {
+                let is_folder = |name: &String| directory.join(&self.root).join(name).is_dir();
+                return Ok(self.list("")?.into_iter().filter(is_folder).collect());
+            }
+            StoreConfig::Bucket(bucket) => bucket,
+        };
+        let client = self.client(bucket).map_err(self.cannot("list"))?;
+        let root = bucket.key(&self.root);
+        let listed = block_on(within(bucket.timeout, client.list_with_delimiter(Some(&root))));
+        let folders = listed.map_err(self.cannot("list"))?.common_prefixes;
+        Ok(folders.iter().filter_map(|folder| folder.filename().map(str::to_owned)).collect())
+    }
+
     pub(crate) fn delete(&self, folder: &str, name: &str) -> Result<(), StoreError> {
         let path = format!("{}/{folder}/{name}", self.root);
         let delete = || match &self.config {

@@ -5,8 +5,10 @@ use std::path::Path;
 use millrace_checkpoint::{AppStore, Database, StoreError};
 use millrace_connectors::fault::Fault;
 
+use crate::abandoned;
 use crate::files::{self, FilePlaces, RestoredFiles};
 use crate::heads::Heads;
+use crate::objects::Objects;
 use crate::retention::KeptSnapshot;
 use crate::settings::HistoryConfig;
 use crate::tail::Tail;
@@ -22,6 +24,23 @@ impl History {
 
     pub fn of_lookups(config: &HistoryConfig, scratch: &Path) -> Self {
         Self(Heads::of_lookups(config, scratch))
+    }
+
+    /// The names of the apps that have a history in this store.
+    pub fn apps(config: &HistoryConfig, scratch: &Path) -> Result<Vec<String>, StoreError> {
+        let mut apps = Vec::new();
+        for app in Objects::new(config.store.clone(), "apps".into(), scratch).folders()? {
+            if Self::of_app(config, &app, scratch).exists()? {
+                apps.push(app);
+            }
+        }
+        apps.sort();
+        Ok(apps)
+    }
+
+    /// If the app has gone on without this history, the address of the object that says so.
+    pub fn abandonment(&self) -> Result<Option<String>, StoreError> {
+        abandoned::mark(&self.0)
     }
 
     pub fn exists(&self) -> Result<bool, StoreError> {

@@ -16,7 +16,7 @@ const POSITION: &[u8] = b"~position";
 const PENDING: &[u8] = b"~pending";
 
 /// An entry's number and its writer.
-type EntryId = (u64, Writer);
+pub(crate) type EntryId = (u64, Writer);
 
 #[derive(Default, Encode, Decode)]
 struct Position {
@@ -46,6 +46,12 @@ impl Receipt {
 
 fn pending(database: &Database) -> Result<Vec<Receipt>, StoreError> {
     Ok(database.get(PENDING)?.unwrap_or_default())
+}
+
+/// Each entry that may be the last one which this database has shipped.
+pub(crate) fn own_entries(database: &Database) -> Result<Vec<EntryId>, StoreError> {
+    let shipped = database.get::<Position>(POSITION)?.unwrap_or_default().entries;
+    Ok(shipped.into_iter().chain(pending(database)?.iter().map(|receipt| receipt.entry)).collect())
 }
 
 pub(crate) fn has_pending(database: &Database) -> Result<bool, StoreError> {
@@ -89,7 +95,7 @@ pub(crate) struct Tail {
     pub(crate) snapshot: Option<Snapshot>,
 }
 
-fn last_entry(head: &Head) -> Option<EntryId> {
+pub(crate) fn last_entry(head: &Head) -> Option<EntryId> {
     Some((head.last, head.writer_of(head.last)?))
 }
 

@@ -127,3 +127,8 @@ impl From<StartError> for RequestError {
         }
     }
 }
+
+/// A number with its noun, for a message: "1 row", "2 rows".
+pub(crate) fn counted(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}

@@ -42,6 +42,12 @@ pub(crate) fn snapshots(state: &Path, app: &str) -> PathBuf {
     app_database(state, app).join("snapshots")
 }
 
+/// This file names the directory that the app has last shipped to. No backup or history has it, so a copy of the state
+/// never marks the history of the original as abandoned.
+pub(crate) fn history_directory(state: &Path, app: &str) -> PathBuf {
+    app_database(state, app).join("history-directory")
+}
+
 /// An app's corrections, each named after its unit.
 pub(crate) fn corrections(state: &Path, app: &str) -> PathBuf {
     app_database(state, app).join("corrections")

@@ -63,15 +63,12 @@ pub(crate) fn restore(options: &RestoreOptions) -> Result<(), Failure> {
 fn from_history(apps: Vec<AppPlan>, state: &Path) -> Result<(), Failure> {
     let restored = millrace_runtime::restore_history(apps, state)?;
     say(format_args!("Restored the history into {}", state.display()));
-    for RestoredApp { name, shipped_at, last_unit, files, published } in restored {
+    for RestoredApp { name, shipped_at, last_unit, published } in restored {
         let Some(shipped_at) = shipped_at.and_then(|time| jiff::Timestamp::from_microsecond(time).ok()) else {
             say(format_args!("  {name}: it has never shipped a commit, and starts empty"));
             continue;
         };
-        say(format_args!(
-            "  {name}: up to unit {last_unit}, as of {shipped_at:.0}, with {}",
-            count(files as u64, "file")
-        ));
+        say(format_args!("  {name}: up to unit {last_unit}, as of {shipped_at:.0}"));
         if let Some((files, list)) = published {
             say(format_args!(
                 "    The output directory gets {} again, each with its old name and bytes. {} lists them",
@@ -90,7 +87,10 @@ fn from_backup(backup: &Path, apps: &[AppPlan], state: &Path, choices: BackupCho
     list(&contents);
     for Rewound { app, inputs, withdrawn } in rewound {
         if inputs > 0 {
-            say(format_args!("  {app}: moved {} back to be read again", count(inputs as u64, "input file")));
+            say(format_args!(
+                "  {app}: returned {}, to be read again before any other input",
+                count(inputs as u64, "input file")
+            ));
         }
         if let Some((files, directory)) = withdrawn {
             say(format_args!("  {app}: moved {} to {}", count(files as u64, "output file"), directory.display()));

@@ -169,6 +169,8 @@ fn a_bucket_can_have_the_history_and_the_output() {
     drop(server);
     lose_and_restore(&site, Loss::StateAndOutput);
     site.run_once(0, "--flush");
+    site.write("renamed.yaml", site.read("app.yaml").replace("name: app", "name: other\noutput: { directory: other }"));
+    assert_says(&site.expect(1, "restore renamed.yaml --state new"), "has the history of `app`");
     let objects = store.download("calls", &site).into_iter().map(|key| site.read(&key));
     let rows = objects.flat_map(|text| Vec::from_iter(text.lines().skip(1).map(str::to_owned)));
     assert_eq!(sorted(rows), sorted(lines(0..210)));

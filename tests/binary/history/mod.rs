@@ -1,6 +1,7 @@
 //! A single server's history, and restoring from it.
 
 mod disk_loss;
+mod mistakes;
 mod store;
 mod takeover;
 

@@ -152,7 +152,8 @@ fn each_byte_of_a_file_is_shipped_once_and_goes_when_the_file_has_gone() {
     site.edit("rows: {}", "rows: { gather: { rows: 100000, age: 1d } }");
     site.edit("directory: history }", "directory: history }, snapshot_after: 1MiB");
     (0..6).for_each(|turn| run(&site, turn * 1000..(turn + 1) * 1000));
-    assert_eq!(bytes_below(&site, "history/apps/app/files") / bytes_below(&site, "out/.staging"), 1);
+    let gathered = fs::metadata(site.path("out/.staging/gathered-000000000001.rows")).unwrap().len();
+    assert_eq!(bytes_below(&site, "history/apps/app/files") / gathered, 1);
     let snapshots = |name: &&String| name.ends_with(".snapshot");
     let log = site.names("history/apps/app/log");
     assert!(log.iter().filter(snapshots).count() == 2 && log.len() < 10, "the day's and the latest: {log:?}");

@@ -1,6 +1,7 @@
 //! The trait that each source implements, and the types of its answers.
 
 use std::any::Any;
+use std::fs::Metadata;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -12,6 +13,7 @@ use super::{AppContext, AppView, Capabilities, InputFile, Resources, SourceConte
 use crate::clock;
 use crate::disk::relocation::Relocation;
 use crate::fault::Fault;
+use crate::publishing::logbook::LoggedInput;
 
 /// The value of "read up to this time" for a source that cannot promise anything yet.
 pub const NOTHING_READ: i64 = i64::MIN;
@@ -84,10 +86,25 @@ pub trait SourceConfig: Any + Send + Sync {
         Ok(Retry::Nothing)
     }
 
-    /// What must be done so that it reads again all that came after a backup. `store` is the backup's state, and
-    /// `taken_at` its time, in seconds since the epoch. It changes nothing.
-    fn rewind(&self, _: &dyn AppView, _store: &AppStore, _taken_at: i64) -> Result<Rewind, Fault> {
+    /// What must be done so that it reads again what it has read since a backup. It changes nothing.
+    fn rewind(&self, _: &dyn AppView, _later: &[&LoggedInput]) -> Result<Rewind, Fault> {
         Ok(Rewind::Impossible("the other side does not repeat what it has delivered".into()))
+    }
+
+    /// The files that a rewind has returned and that still wait, each with its position among those of all sources.
+    /// `source` is this source's position in the app.
+    fn returned_files(&self, _: &dyn AppView, _source: usize) -> Result<Vec<(u64, InputFile)>, Fault> {
+        Ok(Vec::new())
+    }
+
+    /// The files that have come into its archive since this time, which is in microseconds since the epoch.
+    fn archived_since(&self, _: &dyn AppView, _time: i64) -> Result<Vec<(PathBuf, Metadata)>, Fault> {
+        Ok(Vec::new())
+    }
+
+    /// An input directory in which another server is running this app.
+    fn locked_directory(&self, _: &dyn AppView) -> Option<PathBuf> {
+        None
     }
 
     /// Counts its backlog, for operators. It is called on a thread of its own, also while the app is stopped.
@@ -103,10 +120,31 @@ pub trait SourceConfig: Any + Send + Sync {
 }
 
 pub enum Rewind {
-    /// These files must be moved back. A source that goes on from the position in its state has none.
-    Files(Vec<Relocation>),
+    Possible {
+        /// The files to return. A source that goes on from the position in its state has none.
+        files: Vec<Relocation>,
+        /// Whether its records will come in their original order.
+        is_in_order: bool,
+    },
+    /// Some input is gone, and an operator may be able to put it back. The text names it.
+    Missing(String),
     /// With the reason.
     Impossible(String),
+}
+
+impl Rewind {
+    /// For a source that makes the same records again by itself.
+    pub(crate) const BY_ITSELF: Self = Self::Possible { files: Vec::new(), is_in_order: true };
+
+    /// For a source that goes on from its position in another system, which may have dropped records since.
+    pub(crate) fn unless_it_has_read(later: &[&LoggedInput]) -> Self {
+        match later.iter().find(|input| input.has_records) {
+            None => Self::BY_ITSELF,
+            Some(LoggedInput { unit, .. }) => {
+                Self::Impossible(format!("it is not certain that the other side still has the records of unit {unit}"))
+            }
+        }
+    }
 }
 
 /// A conflict between a source and another part of its app.

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::LocalBoxFuture;
-use millrace_checkpoint::AppStore;
 use millrace_config::{Fields, Kind, Node, Opt};
 use millrace_formats::{Field, Schema, Type};
 
@@ -14,6 +13,7 @@ use crate::api::{
     AppView, Capabilities, Connector, Guarantee, InputKind, Once, Rewind, SourceConfig, SourceContext, SourceKind,
 };
 use crate::fault::Fault;
+use crate::publishing::logbook::LoggedInput;
 
 const MAX_COUNT: usize = 1 << 60;
 const MAX_PER_UNIT: usize = 1_000_000;
@@ -82,8 +82,8 @@ impl SourceConfig for Beacon {
         Capabilities { once, ..Capabilities::default() }
     }
 
-    fn rewind(&self, _: &dyn AppView, _: &AppStore, _: i64) -> Result<Rewind, Fault> {
-        Ok(Rewind::Files(Vec::new()))
+    fn rewind(&self, _: &dyn AppView, _: &[&LoggedInput]) -> Result<Rewind, Fault> {
+        Ok(Rewind::BY_ITSELF)
     }
 
     fn run<'a>(&'a self, context: SourceContext<'a>) -> LocalBoxFuture<'a, Result<(), Fault>> {

@@ -14,7 +14,7 @@ use super::{ensure_path, sync_directory};
 use crate::fault::{Doing, Fault};
 
 /// How far a file server's clock may be from ours, in seconds.
-pub(crate) const CLOCK_SLACK: i64 = 3600;
+const CLOCK_SLACK: i64 = 3600;
 const PARTIAL: &str = ".millrace.restoring";
 
 /// The files below a directory that may have arrived there since this time, which is in seconds since the epoch. Their
@@ -43,7 +43,7 @@ pub fn changed_since(top: &Path, time: i64) -> Result<Vec<(PathBuf, Metadata)>, 
 pub struct Relocation {
     pub from: PathBuf,
     pub to: PathBuf,
-    /// An empty file to create, which says that the moved one is complete.
+    /// The marker to delete, which would make the next file at `from` look complete.
     pub marker: Option<PathBuf>,
 }
 
@@ -51,10 +51,13 @@ impl Relocation {
     /// It overwrites nothing. If it is interrupted, the file is at `from`, and may be at `to` as well.
     pub fn make(&self) -> Result<(), Fault> {
         let Self { from, to, marker } = self;
+        if from == to {
+            return Ok(());
+        }
         let directory = to.parent().unwrap_or(to);
         ensure_path(directory)?;
-        // The marker comes first, because a repeated restore no longer finds a file that has been moved.
-        marker.iter().try_for_each(|marker| fs::write(marker, "").doing("create", marker))?;
+        // The marker goes first, because a repeated restore no longer finds the file at `from`.
+        marker.iter().try_for_each(|marker| if_present(fs::remove_file(marker)).doing("delete", marker).map(drop))?;
         let copy = || {
             let partial = directory.join(PARTIAL);
             if_present(fs::remove_file(&partial))?;

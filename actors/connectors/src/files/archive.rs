@@ -1,8 +1,9 @@
 //! Moves input files away after their commit. Also finds them again, moves them back, and deletes them when they
 //! expire.
 
+use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
-use std::fs;
+use std::fs::{self, Metadata};
 use std::io::ErrorKind;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
@@ -13,11 +14,12 @@ use jiff::tz::TimeZone;
 use millrace_checkpoint::{Input, LedgerEntry, durable};
 
 use super::options::{DirectoryOptions, Handling};
-use super::{DirectorySource, layout};
+use super::{DirectorySource, layout, returned};
 use crate::api::AppView;
 use crate::disk::changed::{ChangedDirectories, split};
-use crate::disk::identity::{self, identify, if_present};
+use crate::disk::identity::{self, Stat, identify, if_present};
 use crate::disk::moving::{Move, rename_unless_taken};
+use crate::disk::relocation::changed_since;
 use crate::disk::{ensure_path, sync_directory};
 use crate::fault::{Doing, Fault};
 use crate::paths;
@@ -25,7 +27,11 @@ use crate::paths;
 /// The two paths that the unit's file may have in this directory: with the unit's number in front, if its name was in
 /// use, and without.
 pub(super) fn possible_paths(destination: &Path, unit: u64, input: &Input) -> [PathBuf; 2] {
-    let usual = target_in(destination, Path::new(OsStr::from_bytes(&input.name)), unit);
+    paths_of(destination, unit, Path::new(OsStr::from_bytes(&input.name)))
+}
+
+pub(super) fn paths_of(destination: &Path, unit: u64, name: &Path) -> [PathBuf; 2] {
+    let usual = target_in(destination, name, unit);
     [usual.with_file_name(numbered(usual.file_name().unwrap_or_default(), unit)), usual]
 }
 
@@ -68,6 +74,25 @@ pub fn find(
         }
     }
     Ok(None)
+}
+
+/// The source's files that have come into its archives since this time, which is in microseconds since the epoch.
+pub(super) fn arrived_since(
+    app: &dyn AppView,
+    source: &DirectorySource,
+    time: i64,
+) -> Result<Vec<(PathBuf, Metadata)>, Fault> {
+    let mut files = Vec::new();
+    for archive in BTreeSet::from_iter(source.options.archives().filter(|_| app.reads(&source.name))) {
+        for (path, metadata) in changed_since(&archive, time / 1_000_000)? {
+            let name = path.file_name().unwrap_or_default();
+            let is_its = source.wants(name) || paths::prefixed_unit(name).is_some_and(|(_, bare)| source.wants(bare));
+            if is_its && Stat::of(&metadata).changed_at / 1000 >= i128::from(time) {
+                files.push((archive.join(path), metadata));
+            }
+        }
+    }
+    Ok(files)
 }
 
 /// Where the file that failed in this unit is now, repaired or not.
@@ -131,10 +156,19 @@ pub(super) fn move_inputs(
     entries: &[&LedgerEntry],
 ) -> Result<(), Fault> {
     let mut changed = ChangedDirectories::default();
+    let mut emptied = Vec::new();
     for (entry, input) in entries.iter().filter_map(|entry| Some((entry, entry.input.as_ref()?))) {
-        move_input(app, options, entry, input, &mut changed)?;
+        if options.handling != Handling::Move || input.offset.is_some() || input.is_member() {
+            continue;
+        }
+        let base = app.directory().join(&input.directory);
+        let origin = returned::origin(app, &base, entry.unit, input)?;
+        move_input(app, options, entry, input, origin.clone(), &mut changed)?;
+        emptied.extend(origin.map(|origin| (origin, base)));
     }
-    changed.sync()
+    changed.sync()?;
+    emptied.iter().for_each(|(origin, base)| returned::tidy(origin, base));
+    Ok(())
 }
 
 fn move_input(
@@ -142,14 +176,12 @@ fn move_input(
     options: &DirectoryOptions,
     entry: &LedgerEntry,
     input: &Input,
+    returned: Option<PathBuf>,
     changed: &mut ChangedDirectories,
 ) -> Result<(), Fault> {
     let base = app.directory().join(&input.directory);
     let name = OsStr::from_bytes(&input.name);
-    if options.handling != Handling::Move || input.offset.is_some() || input.is_member() {
-        return Ok(());
-    }
-    let path = base.join(name);
+    let path = returned.unwrap_or_else(|| base.join(name));
     let destination = layout::destination(app, options, &base, entry);
     let target = target_in(&destination, Path::new(name), entry.unit);
     let top = Some(layout::archive(options, &base)).filter(|archive| destination.starts_with(archive));

@@ -217,3 +217,11 @@ pub(crate) fn renew(app: &dyn AppView, source: &DirectorySource, resources: &Res
     }
     Ok(reserved)
 }
+
+/// A directory in which another server holds the lock of this same source.
+pub(super) fn held_for(app: &dyn AppView, source: &DirectorySource) -> Option<PathBuf> {
+    let is_held = |(directory, wanted): &(PathBuf, Wanted)| {
+        ForeignLock::all_in(directory, "").iter().any(|lock| lock.info.app == app.name() && lock.info.wanted == *wanted)
+    };
+    needed(app, source).into_iter().find(is_held).map(|(directory, _)| directory)
+}

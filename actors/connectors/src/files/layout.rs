@@ -30,6 +30,11 @@ pub(super) fn watched(directory: &Path, owner: &str, unit: u64) -> PathBuf {
     directory.join(format!(".{owner}.{}.watched", numbered(unit)))
 }
 
+/// The folder in which a source's returned files wait.
+pub(super) fn returned(app: &dyn AppView, directory: &Path, source: &str) -> PathBuf {
+    directory.join(format!(".{}.returned", input_owner(app))).join(source)
+}
+
 /// The unit in a name from [`watched`].
 pub(crate) fn watched_unit(name: &OsStr, owner: &str) -> Option<u64> {
     name.to_str()?.strip_prefix('.')?.strip_prefix(owner)?.strip_prefix('.')?.strip_suffix(".watched")?.parse().ok()

@@ -9,6 +9,7 @@ mod listing;
 mod options;
 mod regrowth;
 mod retry;
+mod returned;
 mod rewind;
 mod scanner;
 mod sink;

@@ -2,6 +2,7 @@
 
 use crate::file_store::selection::FileOrder;
 use std::ffi::OsStr;
+use std::fs::Metadata;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -14,7 +15,7 @@ use super::growing::CaughtUp;
 use super::options::{DirectoryOptions, Handling, OPTIONS};
 use super::scanner::Scanner;
 use super::unread::Unread;
-use super::{archive, directory_lock, listing, retry, rewind};
+use super::{archive, directory_lock, listing, retry, returned, rewind};
 use crate::api::{
     AfterReading, AppContext, AppView, Capabilities, Conflict, Directory, FailedUnit, Guarantee, InputFile, InputKind,
     NOTHING_READ, Resources, Retry, Rewind, SourceConfig, SourceContext, SourceKind, SourceOptions, SourceSpec,
@@ -25,6 +26,7 @@ use crate::disk::identity::Stat;
 use crate::disk::same_path;
 use crate::fault::Fault;
 use crate::file_store::memory::{self, SeenFile};
+use crate::publishing::logbook::LoggedInput;
 
 pub(super) const SOURCE: SourceKind = SourceKind {
     option: Opt::new("files", Kind::Map(OPTIONS), "Files in a directory."),
@@ -198,8 +200,20 @@ impl SourceConfig for DirectorySource {
         retry::retry(context, self, unit)
     }
 
-    fn rewind(&self, app: &dyn AppView, store: &AppStore, taken_at: i64) -> Result<Rewind, Fault> {
-        rewind::rewind(self, app, store, taken_at)
+    fn rewind(&self, app: &dyn AppView, later: &[&LoggedInput]) -> Result<Rewind, Fault> {
+        rewind::rewind(self, app, later)
+    }
+
+    fn returned_files(&self, app: &dyn AppView, source: usize) -> Result<Vec<(u64, InputFile)>, Fault> {
+        returned::list(app, self, source)
+    }
+
+    fn archived_since(&self, app: &dyn AppView, time: i64) -> Result<Vec<(PathBuf, Metadata)>, Fault> {
+        archive::arrived_since(app, self, time)
+    }
+
+    fn locked_directory(&self, app: &dyn AppView) -> Option<PathBuf> {
+        directory_lock::held_for(app, self)
     }
 
     fn waiting_files(&self, app: &dyn AppView, resources: &Resources, store: &dyn StoreAccess) -> WaitingFiles {

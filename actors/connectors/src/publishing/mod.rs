@@ -5,6 +5,7 @@
 
 mod committers;
 pub(crate) mod local;
+pub mod logbook;
 mod refused;
 pub mod staging;
 pub mod superseded;

@@ -1,12 +1,13 @@
 //! `out/.staging`: unfinished output, and the stamp of the state and app that own the directory.
 
-use std::fs::{self, File};
+use std::fs::{self, File, TryLockError};
 use std::io::{self, Seek, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use millrace_checkpoint::durable;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::disk::identity::if_present;
@@ -62,6 +63,23 @@ impl Stamp {
         };
         durable("stamp", write).doing("write", &path)?;
         sync_directory(&paths::staging(output))
+    }
+}
+
+/// Shows a restore that a server still uses the output directory. It is a shared lock on the stamp.
+#[derive(Default)]
+pub struct OutputLock(Mutex<Option<File>>);
+
+impl OutputLock {
+    /// On a file system without locks it does nothing.
+    pub fn renew(&self, output: &Path) {
+        *self.0.lock() = File::open(paths::stamp(output)).ok().filter(|stamp| stamp.lock_shared().is_ok());
+    }
+
+    pub fn is_held(output: &Path) -> bool {
+        // NFS gives an exclusive lock only to a writer.
+        let stamp = File::options().append(true).open(paths::stamp(output));
+        stamp.is_ok_and(|stamp| matches!(stamp.try_lock(), Err(TryLockError::WouldBlock)))
     }
 }
 

@@ -11,7 +11,6 @@ use std::time::Duration;
 use futures_util::TryStreamExt;
 use futures_util::future::LocalBoxFuture;
 use jiff::Timestamp;
-use millrace_checkpoint::AppStore;
 use millrace_checkpoint::{Change, KnownBy, LedgerEntry};
 use millrace_config::{Kind, Node, Opt};
 use millrace_formats::Compression;
@@ -34,6 +33,7 @@ use crate::fault::{DynError, Fault};
 use crate::file_store::selection::FileOrder;
 use crate::file_store::{DUPLICATE_SCOPE, DUPLICATES, PATTERN, SKIP_MEMBERS, members};
 use crate::net::cannot;
+use crate::publishing::logbook::LoggedInput;
 use crate::streaming::MAX_FETCHED_UNITS;
 use crate::{clock, connector_state};
 
@@ -72,8 +72,8 @@ impl SourceConfig for BucketSource {
         }
     }
 
-    fn rewind(&self, _: &dyn AppView, _: &AppStore, _: i64) -> Result<Rewind, Fault> {
-        Ok(Rewind::Files(Vec::new()))
+    fn rewind(&self, _: &dyn AppView, later: &[&LoggedInput]) -> Result<Rewind, Fault> {
+        Ok(Rewind::unless_it_has_read(later))
     }
 
     fn run<'a>(&'a self, context: SourceContext<'a>) -> LocalBoxFuture<'a, Result<(), Fault>> {

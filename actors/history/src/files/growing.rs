@@ -3,7 +3,8 @@
 //! A file is shipped as far as it has been written, also beyond its last commit. So a restore finds it as a crash would
 //! leave it, and recovery cuts it. Recovery ends with a round, which notices the cut before the file can grow again.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
 use std::fs::{self, DirEntry};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::MetadataExt;
@@ -75,10 +76,14 @@ fn list(round: Round, has_output: bool) -> Result<BTreeMap<GrowingFile, Version>
     Ok(found)
 }
 
+/// For a spool, the name of its sink.
+fn gathering_sink(file: &GrowingFile) -> Option<&OsStr> {
+    file.name().extension().filter(|_| matches!(file, GrowingFile::Staging(name) if paths::is_spool(name)))
+}
+
 /// A sink with partitions or a header has a spool that lasts for one unit only. No commit names such a spool.
 fn is_needed(file: &GrowingFile, database: &Database) -> Result<bool, StoreError> {
-    let is_spool = matches!(file, GrowingFile::Staging(name) if paths::is_spool(name));
-    match file.name().extension().filter(|_| is_spool) {
+    match gathering_sink(file) {
         Some(sink) => database.has_note(&connector_state::spool(&sink.to_string_lossy())),
         None => Ok(true),
     }
@@ -102,6 +107,13 @@ impl GrowingFiles {
     ) -> Result<bool, StoreError> {
         let has_output = round.has_output()?;
         let found = list(round, has_output).map_err(unavailable)?;
+        // A sink's newest spool has not gone but is lost, if the state still has gathered rows for that sink.
+        let all = BTreeSet::from_iter(self.0.keys().chain(found.keys()));
+        let newest = BTreeMap::from_iter(all.into_iter().filter_map(|file| Some((gathering_sink(file)?, file))));
+        let mut lost = Vec::new();
+        for file in newest.into_values().filter(|file| !found.contains_key(file)) {
+            lost.extend(is_needed(file, round.database)?.then(|| file.clone()));
+        }
         let mut has_garbage = false;
         self.0.retain(|file, shipped| {
             if found.contains_key(file) || matches!(file, GrowingFile::Staging(_)) && !has_output {
@@ -114,7 +126,8 @@ impl GrowingFiles {
             }
             let missing_for = shipped.missing_since.get_or_insert_with(Instant::now).elapsed();
             // Refusals that have gone are out of date, and must not come back.
-            let has_gone = missing_for > GRACE || round.occasion == Occasion::End || file.has_refusals();
+            let is_overdue = missing_for > GRACE || round.occasion == Occasion::End;
+            let has_gone = is_overdue && !lost.contains(file) || file.has_refusals();
             if has_gone {
                 changes.delete_prefix(&file.prefix());
                 has_garbage = true;

@@ -151,3 +151,11 @@ pub(super) fn each_output(db: &Database, mut visit: impl FnMut(Vec<u8>, ShippedO
 pub(super) fn each_piece(db: &Database, mut visit: impl FnMut(Vec<u8>, Piece)) -> Result<(), StoreError> {
     db.scan(PIECES, |key, value| codec::decode(value).map(|piece| visit([PIECES, key].concat(), piece)))
 }
+
+/// Whether the history has any file that belongs into the app's output directory, or into a sink's.
+pub fn has_output_files(db: &Database) -> Result<bool, StoreError> {
+    let mut has_any = false;
+    each_output(db, |_, _| has_any = true)?;
+    each_piece(db, |_, piece| has_any |= matches!(piece.file, GrowingFile::Staging(_)))?;
+    Ok(has_any)
+}

@@ -27,6 +27,7 @@ use outputs::OutputFiles;
 use transfer::{FOLDER, Uploader};
 
 pub(crate) use index::forget_all;
+pub use index::has_output_files;
 pub use restore::RestoredFiles;
 pub(crate) use restore::restore;
 

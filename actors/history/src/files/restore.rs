@@ -24,8 +24,6 @@ use crate::objects::Objects;
 
 #[derive(Default)]
 pub struct RestoredFiles {
-    /// How many files have come back, of any kind.
-    pub count: usize,
     /// The output files that are published again, or will be at the next start. A consumer may have had any of them
     /// just before the loss.
     pub published: Vec<PathBuf>,
@@ -192,7 +190,7 @@ pub(crate) fn restore(objects: &Objects, places: &FilePlaces, store: &AppStore) 
     let mut restored = RestoredFiles::default();
     let mut files = lost_outputs(&remains, store, &mut restored)?;
     files.extend(lost_growing_files(&remains, places, store)?);
-    restored.count = files.len();
+
     download(objects, &files)?;
 
     // The mark comes last. Until then, a repeated restore finds the staging directory as lost as it was.

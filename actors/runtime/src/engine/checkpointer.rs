@@ -8,6 +8,7 @@ use actix::{Actor, ActorFutureExt, Addr, AsyncContext, Context, Handler, Message
 use futures_util::future::try_join_all;
 use millrace_checkpoint::{Commit, Outcome, Output};
 use millrace_connectors::fault::Fault;
+use millrace_connectors::publishing::logbook;
 use millrace_connectors::publishing::staging::{self, Syncer};
 use tokio::sync::{OwnedRwLockReadGuard, oneshot};
 
@@ -173,6 +174,9 @@ impl Checkpointer {
             }
         }
         stats.meters.lock().extend(meter_values);
+        if app.shard().is_none() {
+            logbook::add(&app.workplace, entries[0].unit - 1, entries.iter().map(|entry| &**entry));
+        }
         staging::move_mark(&app.workplace, Some(entries[0].unit - 1), entries[entries.len() - 1].unit)?;
         let commit_stats = CommitStats::read(app, store)?;
         outbox.add(app, &entries);

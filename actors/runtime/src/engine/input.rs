@@ -13,6 +13,7 @@ use tokio::sync::oneshot;
 
 use super::dispatcher::Dispatcher;
 use super::ingestion::{Ingest, Ingestion};
+use super::returned;
 use super::script::{self, Script};
 use super::sequencer::actor::{Amend, Correct, Finish, Replay, SequencerActor, Tick};
 use super::sequencer::amending::AmendAnswer;
@@ -70,6 +71,9 @@ pub(super) async fn take_input(
     sequencer: &Addr<SequencerActor>,
     mode: Mode,
 ) -> Result<Finish, Fault> {
+    if matches!(mode, Mode::Serve | Mode::Once { work: Work::WhatIsThere, .. }) {
+        returned::read(dispatcher, sources).await?;
+    }
     let Mode::Once { work, flush } = mode else {
         // Until a source has looked for input, the sources with a lower priority must assume that it has some.
         (0..sources.len()).for_each(|source| dispatcher.set_waiting(source, true));

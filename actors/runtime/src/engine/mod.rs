@@ -27,6 +27,7 @@ mod read_progress;
 mod recovery;
 mod rejects;
 mod resources;
+mod returned;
 mod script;
 mod sequencer;
 mod shared;

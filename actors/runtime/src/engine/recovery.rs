@@ -9,8 +9,8 @@ use millrace_connectors::connector_state;
 use millrace_connectors::fault::{Doing, Fault};
 use millrace_connectors::paths::{self};
 use millrace_connectors::publishing::staging;
-use millrace_connectors::publishing::staging::Stamp;
-use millrace_connectors::publishing::{Committers, superseded};
+use millrace_connectors::publishing::staging::{OutputLock, Stamp};
+use millrace_connectors::publishing::{Committers, logbook, superseded};
 
 use super::archiver::archive;
 use super::outbox::Outbox;
@@ -19,13 +19,22 @@ use crate::plan::AppPlan;
 use crate::supervisor::no_heartbeat;
 use crate::{spool, state};
 
-/// Refuses an output directory that is not the one with the committed files. A new directory is accepted only at the
-/// server's start. One that appears later is most likely the empty mount point of a disk that has gone.
+/// Refuses an output directory that is not the one with the committed files. With the stamp on a new one, the history
+/// would take them for consumed. A new directory is accepted only at the server's start. One that appears later is
+/// most likely the empty mount point of a disk that has gone.
 fn claim_output(app: &AppPlan, store: &AppStore, unfinished: &[Arc<LedgerEntry>], is_start: bool) -> Result<(), Fault> {
     let marked = staging::marked_unit(&app.workplace)?;
     if !state::check_output(app, store, marked)? {
         let output = app.workplace.display();
         let waiver = paths::waiver(&app.workplace);
+        if app.history.is_some() && !waiver.exists() && millrace_history::has_output_files(store.database())? {
+            return Err(Fault::Retryable(format!(
+                "{output} is not the directory that holds this app's output. Put that one back, or mount it. If it is \
+                 lost, the history still has its files and gathered rows: stop the server, move the state away, and \
+                 run `millrace restore`. To go on without them instead, create the file {}",
+                waiver.display(),
+            )));
+        }
         let held = match unfinished.iter().find(|entry| !entry.outputs.is_empty()) {
             Some(entry) => Some(format!("the committed output of unit {}", entry.unit)),
             None => (!is_start).then(|| "this app's output".to_owned()),
@@ -39,6 +48,9 @@ fn claim_output(app: &AppPlan, store: &AppStore, unfinished: &[Arc<LedgerEntry>]
             )));
         }
         Stamp::new(&app.name, store.id()?).put_on(&app.workplace)?;
+    }
+    if let Some(marked) = marked.filter(|_| app.shard().is_none()) {
+        logbook::catch_up(&app.workplace, marked, store)?;
     }
     staging::move_mark(&app.workplace, marked, store.next_unit()? - 1)
 }
@@ -66,6 +78,7 @@ impl Recovery<'_> {
         store.finish_correction(&**heartbeat)?;
         let unfinished = Vec::from_iter(store.unfinished()?.into_iter().map(Arc::new));
         claim_output(app, store, &unfinished, self.is_start)?;
+        self.connectors.of_app::<OutputLock>().renew(&app.workplace);
         let outbox = Outbox::new(app, store.next_unit()? - 1, self.can_lag);
         outbox.add(app, &unfinished);
         committers.adopt(app);
@@ -76,7 +89,7 @@ impl Recovery<'_> {
             superseded::forget_expired(store)?;
         }
         store.discard_uncommitted()?;
-        spool::recover(&app.workplace, store)?;
+        spool::recover(app, store)?;
         staging::clear(&app.workplace, |unit| outbox.is_unfinished(unit))?;
         // The history must learn which files were cut, before they grow again.
         store.database().ship()?;

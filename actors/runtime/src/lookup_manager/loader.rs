@@ -13,6 +13,7 @@ use super::catalog::SegmentSlot;
 use super::request::{RowsForm, UndoneRows};
 use super::version_builder::VersionBuilder;
 use super::{Catalog, KeepGoing, Load, LoadKind, LoadPart, Loaded, LookupError, Rows, SegmentChange, undone};
+use crate::errors::counted;
 
 pub(super) struct SegmentLoader {
     pub(super) catalog: Arc<Catalog>,
@@ -43,7 +44,7 @@ impl StagedVersion<'_> {
         let effect = match after {
             // A rollback is never refused: its rows were accepted before, and it is usually urgent.
             _ if after >= before || self.actions == ["rollback"] => return Ok(()),
-            0 => format!("empty the segment `{name}`, which has {before} rows"),
+            0 => format!("empty the segment `{name}`, which has {}", counted(before, "row")),
             _ if self.may_be_cut && limit < 100 => format!(
                 "shrink the segment `{name}` from {before} rows to {after}, by a file that seems cut short: its last \
                  line has no end"
@@ -313,10 +314,10 @@ impl SegmentLoader {
                 ));
             }
             tracing::info!(
-                "the segment `{}` is at version {}, with {} rows",
+                "the segment `{}` is at version {}, with {}",
                 slot.plan.name(),
                 version.number(),
-                version.rows()
+                counted(version.rows(), "row")
             );
         }
         self.publish(staged.into_iter().map(|staged| (staged.slot, staged.version, staged.loaded_at)).collect());

@@ -36,6 +36,7 @@ pub(crate) use reading::outdated_segments;
 pub use reading::{Entry, Export};
 pub use request::{BadLine, Load, LoadKind, LoadPart, Loaded, LookupError, Rows, SegmentChange};
 pub use shared::SharedLookups;
+pub(crate) use sources::has_other_content;
 pub use status::SegmentStatus;
 pub(crate) use status::StoreStatus;
 

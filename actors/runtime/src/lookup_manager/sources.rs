@@ -10,13 +10,13 @@ use millrace_connectors::clock;
 use millrace_connectors::disk::identity::{Stat, identify};
 use millrace_connectors::files::inbox::SettleTimer;
 use millrace_formats::Compression;
-use millrace_lookup::SourceLoad;
+use millrace_lookup::{LookupStorage, SourceLoad};
 
 use super::catalog::SegmentSlot;
 use super::loader::{SegmentLoader, refuse};
 use super::query::QueryRun;
 use super::{KeepGoing, Load, LoadKind, LoadPart, LookupError, Rows, SegmentChange};
-use crate::plan::SegmentQuery;
+use crate::plan::{SegmentPlan, SegmentQuery};
 
 /// The wait before a file or query that could not be read is tried again. A query's `every` is used if it is shorter.
 pub(super) const RETRY: Duration = Duration::from_secs(10);
@@ -196,4 +196,21 @@ impl SourcePoller {
         }
         Ok(())
     }
+}
+
+/// Whether the segment's own file or query would now replace the rows that this storage has.
+pub(crate) fn has_other_content(
+    plan: &SegmentPlan,
+    storage: &LookupStorage,
+    scratch: &Path,
+) -> Result<bool, LookupError> {
+    let loaded = storage.provenance(plan.name()).source.map(|load| load.content);
+    let rows = match (&plan.file, &plan.query) {
+        (Some(path), _) if path.exists() => read_file(path, scratch)?,
+        (_, Some(query)) if loaded.is_none() || query.config.period().is_some() => {
+            QueryRun::start(query, scratch).wait(&|| true)?
+        }
+        _ => return Ok(false),
+    };
+    Ok(rows.source != loaded)
 }

@@ -26,7 +26,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::tz::TimeZone;
-use millrace_connectors::api::AppView;
+use millrace_connectors::api::{AppView, InputFile};
+use millrace_connectors::fault::Fault;
 use millrace_history::HistoryConfig;
 use millrace_operators::{Graph, Grouping};
 
@@ -94,6 +95,16 @@ pub(crate) struct NoGroup {
 }
 
 impl AppPlan {
+    /// The files that the restore of a backup has returned and that still wait, in their original order.
+    pub fn returned_files(&self) -> Result<Vec<InputFile>, Fault> {
+        let mut files = Vec::new();
+        for (position, source) in self.sources.iter().enumerate() {
+            files.extend(source.config.returned_files(self, position)?);
+        }
+        files.sort_by_key(|(position, _)| *position);
+        Ok(files.into_iter().map(|(_, file)| file).collect())
+    }
+
     pub(crate) fn policy(&self, actor: &str) -> Policy {
         let mut policy = self.policies[actor];
         let sink = self.sinks.iter().find(|sink| names::sink(self, &sink.name) == actor);

@@ -20,6 +20,7 @@ use millrace_connectors::fault::{Doing, Fault};
 use millrace_connectors::{connector_state, paths};
 use millrace_formats::spool;
 
+use crate::errors::counted;
 use crate::plan::{AppPlan, Gather, SinkPlan};
 
 pub(crate) use totals::{PartitionTotals, UnwritableRows};
@@ -105,9 +106,9 @@ impl CommittedSpool {
 
     fn describe_unwritable(&self, app: &AppPlan, sink: &str, why: &UnwritableRows) -> String {
         format!(
-            "the sink `{sink}` has gathered {} rows, and could no longer write them: {why}\n    \
+            "the sink `{sink}` has gathered {}, and could no longer write them: {why}\n    \
              help: make room for them; or write them out, {}",
-            self.gathered.rows,
+            counted(self.gathered.rows, "row"),
             app.flush_hint(sink),
         )
     }
@@ -129,11 +130,11 @@ pub(crate) fn mismatches(app: &AppPlan, store: &AppStore) -> Result<Vec<String>,
             |sink: &&SinkPlan| sink.name == name && sink.gather.is_some() && sink.columns() == committed.columns;
         let Some(sink) = app.sinks.iter().find(is_same) else {
             return Some(format!(
-                "  the sink `{name}` has gathered {} rows, and now it is gone, has no `gather` or has other \
+                "  the sink `{name}` has gathered {}, and now it is gone, has no `gather` or has other \
                  columns\n    \
                  they were: {}\n    \
                  help: write them out, {}",
-                committed.gathered.rows,
+                counted(committed.gathered.rows, "row"),
                 committed.columns,
                 app.flush_hint(&name),
             ));
@@ -146,7 +147,8 @@ pub(crate) fn mismatches(app: &AppPlan, store: &AppStore) -> Result<Vec<String>,
 }
 
 /// Truncates each spool to its committed length, and deletes the spools that no commit names.
-pub(crate) fn recover(output: &Path, store: &AppStore) -> Result<(), Fault> {
+pub(crate) fn recover(app: &AppPlan, store: &AppStore) -> Result<(), Fault> {
+    let output = &app.workplace;
     let staging = paths::staging(output);
     let waiver = paths::waiver(output);
     let mut named = BTreeSet::new();
@@ -157,14 +159,19 @@ pub(crate) fn recover(output: &Path, store: &AppStore) -> Result<(), Fault> {
             file.set_len(length).doing("write", &path)?;
             named.insert(path);
         } else if waiver.exists() {
-            tracing::warn!("going on without the {} rows that the sink `{sink}` had gathered", gathered.rows);
+            tracing::warn!(
+                "going on without the {} that the sink `{sink}` had gathered",
+                counted(gathered.rows, "row")
+            );
             store.change_notes(&[Change::Delete { key: connector_state::spool(&sink) }])?;
         } else {
+            let can_restore = app.history.is_some() && !path.exists();
             return Err(Fault::Retryable(format!(
-                "{} is missing or cut short, and holds {} rows that the sink `{sink}` has gathered. Put it back; or, \
+                "{} is missing or cut short, and holds {} that the sink `{sink}` has gathered. Put it back; {}or, \
                  if it is lost for good or was written out since a backup, create the file {} to go on without it",
                 path.display(),
-                gathered.rows,
+                counted(gathered.rows, "row"),
+                if can_restore { "or stop the server, move the state away, and run `millrace restore`; " } else { "" },
                 waiver.display(),
             )));
         }

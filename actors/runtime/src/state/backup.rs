@@ -8,6 +8,7 @@ use std::path::{Component, Path, PathBuf};
 
 use jiff::Timestamp;
 use millrace_checkpoint::{Access, AppStore, Database, StoreError};
+use millrace_connectors::connector_state;
 use millrace_connectors::disk::ensure_path;
 use millrace_connectors::disk::identity::if_present;
 use millrace_connectors::fault::{Doing, Fault};
@@ -241,6 +242,7 @@ pub(crate) fn skip_used_numbers(store: &AppStore) -> Result<(), StoreError> {
     let by_clock = u64::try_from(Timestamp::now().as_millisecond() - NUMBERING_EPOCH_MILLIS).unwrap_or(0);
     let skipped = by_clock.checked_sub(store.next_unit()?).unwrap_or(SKIPPED_UNITS);
     store.skip_units(skipped)?;
+    store.change_notes(&[connector_state::put(connector_state::RESTORED.to_vec(), &())])?;
     numbering::skip_numbers(store, skipped)
 }
 

@@ -1,6 +1,8 @@
 //! The lock that lets only one server use a state directory.
 
 use std::fs::{self, File, TryLockError};
+use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -30,7 +32,25 @@ impl Lock {
             Err(TryLockError::WouldBlock) => return Err(StartError::StateInUse(state.to_owned())),
             Err(TryLockError::Error(error)) => Err(error).doing("lock", &path)?,
         };
+        // The file keeps this path when its directory is moved. A full disk must not keep the server from starting.
+        let _ =
+            state.canonicalize().and_then(|real| file.set_len(0).and((&file).write_all(real.as_os_str().as_bytes())));
         Ok(Self { state: state.to_owned(), file })
+    }
+
+    /// Finds a state that was renamed while its server ran. That server still writes to the old path.
+    pub(crate) fn moved_from(state: &Path) -> Option<PathBuf> {
+        let state = std::path::absolute(state).ok()?;
+        let parent = state.parent()?.canonicalize().ok()?;
+        let real = parent.join(state.file_name()?);
+        let is_moved = |other: &PathBuf| {
+            let lock = state_paths::lock_file(other);
+            let has_its_size = |found: fs::Metadata| found.is_file() && found.len() == real.as_os_str().len() as u64;
+            lock.metadata().is_ok_and(has_its_size)
+                && fs::read(&lock).is_ok_and(|path| path == real.as_os_str().as_bytes())
+                && File::open(&lock).is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+        };
+        fs::read_dir(parent).ok()?.flatten().map(|entry| entry.path()).filter(|other| *other != real).find(is_moved)
     }
 
     pub(crate) fn path(&self) -> &Path {

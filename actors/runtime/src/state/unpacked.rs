@@ -39,6 +39,13 @@ pub(crate) struct Unpacked {
 
 impl Unpacked {
     pub(crate) fn begin(state: &Path) -> Result<Self, StartError> {
+        if let Some(moved) = Lock::moved_from(state) {
+            return Err(StartError::Failed(format!(
+                "a server is still running on the state that was moved to {}, and would damage the restored one. Stop \
+                 that server first",
+                moved.display()
+            )));
+        }
         let lock = Lock::take(state)?;
         Ok(Self { directory: scratch_state(state)?, lock, present: apps_in(state)? })
     }

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::LocalBoxFuture;
-use millrace_checkpoint::AppStore;
 use millrace_config::{Fields, Kind, Node, Opt};
 
 use crate::api::{AppView, Capabilities, Guarantee, InputKind, Rewind, SourceConfig, SourceContext, SourceKind};
@@ -13,6 +12,7 @@ use crate::fault::Fault;
 use crate::net::TIMEOUT;
 use crate::postgres::client::read_sql;
 use crate::postgres::client::{Database, QUERY};
+use crate::publishing::logbook::LoggedInput;
 use crate::streaming::MAX_FETCHED_UNITS;
 
 const MAX_QUERY_ROWS: usize = 10_000_000;
@@ -70,8 +70,8 @@ impl SourceConfig for PolledQuery {
         Capabilities { is_client: true, ..Capabilities::default() }
     }
 
-    fn rewind(&self, _: &dyn AppView, _: &AppStore, _: i64) -> Result<Rewind, Fault> {
-        Ok(Rewind::Files(Vec::new()))
+    fn rewind(&self, _: &dyn AppView, later: &[&LoggedInput]) -> Result<Rewind, Fault> {
+        Ok(Rewind::unless_it_has_read(later))
     }
 
     fn run<'a>(&'a self, context: SourceContext<'a>) -> LocalBoxFuture<'a, Result<(), Fault>> {

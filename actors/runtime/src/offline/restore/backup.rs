@@ -11,12 +11,15 @@ use millrace_connectors::disk::ensure_path;
 use millrace_connectors::disk::relocation::Relocation;
 use millrace_connectors::fault::Fault;
 use millrace_connectors::paths;
+use millrace_connectors::publishing::logbook::{self, LaterUnits, LoggedInput};
 use millrace_connectors::publishing::staging::{self, Stamp};
 use millrace_history::History;
+use millrace_lookup::LookupStorage;
 
-use super::later_output;
+use super::surroundings::{KnownFiles, check_stopped};
+use super::{later_lookups, later_output};
 use crate::engine::finish_committed;
-use crate::errors::StartError;
+use crate::errors::{StartError, counted};
 use crate::plan::AppPlan;
 use crate::state::{self, BackupManifest};
 use crate::{numbering, spool, state_paths};
@@ -48,6 +51,8 @@ struct Steps<'a> {
     store: AppStore,
     /// Whether the app may have gone on after the backup.
     has_gone_on: bool,
+    /// Whether every unit since the backup is known, and its input has been found.
+    is_known: bool,
     inputs: Vec<Relocation>,
     spools: Vec<Relocation>,
     /// Each later output file, with its sink and its path within the sink's directory.
@@ -56,7 +61,14 @@ struct Steps<'a> {
 }
 
 impl<'a> Steps<'a> {
-    fn find(app: &'a AppPlan, unpacked: &Path, taken_at: i64, choices: BackupChoices) -> Result<Self, Fault> {
+    /// Adds the files that the app is known to have read to `known`.
+    fn find(
+        app: &'a AppPlan,
+        unpacked: &Path,
+        taken_at: i64,
+        choices: BackupChoices,
+        known: &mut KnownFiles,
+    ) -> Result<Self, Fault> {
         let store = AppStore::open(&state_paths::app_database(unpacked, &app.name), Access::Existing)?;
         let is_stamped = Stamp::new(&app.name, store.id()?).is_on(&app.workplace)?;
         let marked = staging::marked_unit(&app.workplace)?.filter(|_| is_stamped);
@@ -65,23 +77,34 @@ impl<'a> Steps<'a> {
             app,
             store,
             has_gone_on,
+            is_known: true,
             inputs: Vec::new(),
             spools: Vec::new(),
             outputs: Vec::new(),
             refusals: Vec::new(),
         };
         steps.check_history(unpacked)?;
-        if !choices.lookups_unchanged && !choices.pause {
-            steps.check_lookups();
+        let later = logbook::since(&steps.store, &app.workplace, marked)?.unwrap_or_else(|why| {
+            steps.is_known = false;
+            steps.refusals.push(format!(
+                "{} {why}, so it is not certain that all later input is still there. {BY_HAND}",
+                app.workplace.display()
+            ));
+            LaterUnits::default()
+        });
+        known.add(&steps.store)?;
+        known.digests.extend(later.inputs.iter().map(LoggedInput::digest));
+        if !choices.pause {
+            steps.check_lookups(unpacked, &later, choices)?;
         }
         if has_gone_on {
-            steps.find_inputs(taken_at)?;
+            steps.find_inputs(&later.inputs)?;
             steps.find_spools(unpacked)?;
             steps.find_outputs(taken_at)?;
             if !choices.pause {
                 steps.check_sequences()?;
             }
-            if !choices.write_again {
+            if let Some(marked) = marked.filter(|_| steps.is_known && !choices.write_again) {
                 steps.ask_to_write_again(marked)?;
             }
         }
@@ -91,7 +114,15 @@ impl<'a> Steps<'a> {
     fn check_history(&mut self, scratch: &Path) -> Result<(), Fault> {
         let Some(config) = &self.app.history else { return Ok(()) };
         let history = History::of_app(config, &self.app.name, scratch);
-        if history.exists()? {
+        if let Some(directory) = config.directory().filter(|directory| !directory.is_dir()) {
+            self.refusals.push(format!(
+                "the history's directory {} is missing. Mount it, and restore the history, which loses nothing. Only \
+                 if it is lost for good, name a new place in `history.store`",
+                directory.display()
+            ));
+        } else if history.abandonment()?.is_some() {
+            self.refusals.push(format!("{history} has an abandoned history. Name a new place in `history.store`"));
+        } else if history.exists()? {
             self.refusals.push(format!(
                 "{history} has the app's history, which loses nothing. Leave the backup out of the command to restore \
                  that; or, to use the backup, name a new place in `history.store`"
@@ -100,16 +131,24 @@ impl<'a> Steps<'a> {
         Ok(())
     }
 
-    fn check_lookups(&mut self) {
+    fn check_lookups(&mut self, unpacked: &Path, later: &LaterUnits, choices: BackupChoices) -> Result<(), Fault> {
+        let backup = LookupStorage::open(&state_paths::lookup_database(unpacked), Access::ReadOnly)?;
         for plan in &self.app.segments {
-            if plan.file.is_none() && plan.query.is_none() || plan.commands.is_some() {
-                self.refusals.push(format!(
-                    "the segment `{}` lacks the loads that were sent after the backup. If there were none, add \
-                     --lookups-unchanged. Otherwise add --pause, send them again, and resume the app",
-                    plan.name()
-                ));
-            }
+            let met = later.versions.get(plan.name());
+            self.refusals.extend(later_lookups::refusal(plan, met, &backup, unpacked, choices.lookups_unchanged));
         }
+        Ok(())
+    }
+
+    fn check_archives(&mut self, known: &KnownFiles, taken_at: i64) -> Result<(), Fault> {
+        if let Some(files) = known.others_since(self.app, taken_at.saturating_mul(1_000_000))? {
+            self.refusals.push(format!(
+                "the archive has {files}, of which {} knows nothing, so that directory may be an old copy. If the app \
+                 has not read those files, move them out of the archive. Otherwise: {BY_HAND}",
+                self.app.workplace.display()
+            ));
+        }
+        Ok(())
     }
 
     fn check_sequences(&mut self) -> Result<(), Fault> {
@@ -125,13 +164,36 @@ impl<'a> Steps<'a> {
         Ok(())
     }
 
-    fn find_inputs(&mut self, taken_at: i64) -> Result<(), Fault> {
-        for source in &self.app.sources {
-            match source.config.rewind(self.app, &self.store, taken_at)? {
-                Rewind::Files(files) => self.inputs.extend(files),
+    fn find_inputs(&mut self, later: &[LoggedInput]) -> Result<(), Fault> {
+        let app = self.app;
+        let has_read = BTreeSet::from_iter(later.iter().filter(|input| input.has_records).map(|input| &input.source));
+        for name in has_read.iter().filter(|name| !app.has_source(name)) {
+            self.refusals.push(format!("the source `{name}` has read later records. Put it back into the app file"));
+        }
+        for source in &app.sources {
+            let name = &source.name;
+            let own = Vec::from_iter(later.iter().filter(|input| input.source == *name));
+            match source.config.rewind(app, &own)? {
+                Rewind::Possible { files, is_in_order } => {
+                    // Only returned files keep their order among those of other sources.
+                    let is_in_order = is_in_order && (!files.is_empty() || has_read.len() == 1);
+                    if has_read.contains(name) && !is_in_order && !app.graph.stateful_steps().is_empty() {
+                        self.refusals.push(format!(
+                            "the source `{name}` would read its later records in another order, so stateful steps may \
+                             give other results. {BY_HAND}"
+                        ));
+                    }
+                    self.inputs.extend(files);
+                }
+                Rewind::Missing(what) => {
+                    self.is_known = false;
+                    self.refusals.push(format!(
+                        "the source `{name}` cannot read again what came after the backup: {what}. Put that input \
+                         back, with the bytes that it had. Only if it is lost for good: {BY_HAND}"
+                    ));
+                }
                 Rewind::Impossible(why) => self.refusals.push(format!(
-                    "the source `{}` cannot read again what came after the backup: {why}. {BY_HAND}",
-                    source.name
+                    "the source `{name}` cannot read again what came after the backup: {why}. {BY_HAND}"
                 )),
             }
         }
@@ -169,31 +231,27 @@ impl<'a> Steps<'a> {
             } else if let Some(first) = later.first() {
                 // Other programs may write to a sink's own directory, so its files are not ours to move.
                 self.refusals.push(format!(
-                    "{} has {} files from after the backup, such as {first:?}. Remove those of the sink `{sink}`. If \
+                    "{} has {} from after the backup, such as {first:?}. Remove those of the sink `{sink}`. If \
                      some are another program's: {BY_HAND}",
                     table.display(),
-                    later.len(),
+                    counted(later.len() as u64, "file"),
                 ));
             }
         }
         Ok(())
     }
 
-    fn ask_to_write_again(&mut self, marked: Option<u64>) -> Result<(), Fault> {
+    fn ask_to_write_again(&mut self, marked: u64) -> Result<(), Fault> {
         let last = self.store.next_unit()? - 1;
         let output = self.app.workplace.display();
-        let seen = match marked {
-            Some(marked) => format!("{output} has seen unit {marked}"),
-            None => format!("{output} no longer says how far the app has come"),
-        };
         let others = self.app.sinks.iter().filter(|sink| !sink.payload.is_local());
         let others = others.filter_map(|sink| Some(format!(", and from {}", sink.config.destination()?)));
         self.refusals.push(format!(
-            "the backup ends at unit {last}, and {seen}. Restoring it reads {} input files again, moves {} output files \
-             away, and writes their rows again under new names. First remove the rows of all units after {last} from \
-             every consumer that has loaded them{}. Then add --write-again",
-            self.inputs.len(),
-            self.outputs.len(),
+            "the backup ends at unit {last}, and {output} has seen unit {marked}. Restoring it reads {} again, \
+             moves {} away, and writes their rows again under new names. First remove the rows of all units after \
+             {last} from every consumer that has loaded them{}. Then add --write-again",
+            counted(self.inputs.len() as u64, "input file"),
+            counted(self.outputs.len() as u64, "output file"),
             String::from_iter(others),
         ));
         Ok(())
@@ -225,14 +283,19 @@ pub fn restore_backup(
     state: &Path,
     choices: BackupChoices,
 ) -> Result<(BackupManifest, Vec<Rewound>), StartError> {
+    apps.iter().try_for_each(check_stopped)?;
     let (unpacked, mut contents) = state::unpack(backup, state)?;
     if BTreeSet::from_iter(apps.iter().map(|app| &app.name)) != BTreeSet::from_iter(contents.apps.keys()) {
         let names = Vec::from_iter(contents.apps.keys().map(|name| format!("`{name}`"))).join(", ");
         return Err(StartError::Unfit(format!("the backup has the apps {names}; give exactly their files")));
     }
     let mut all_steps = Vec::new();
+    let mut known = KnownFiles::default();
     for app in apps {
-        all_steps.push(Steps::find(app, unpacked.path(), contents.apps[&app.name].taken_at, choices)?);
+        all_steps.push(Steps::find(app, unpacked.path(), contents.apps[&app.name].taken_at, choices, &mut known)?);
+    }
+    for steps in all_steps.iter_mut().filter(|steps| steps.is_known) {
+        steps.check_archives(&known, contents.apps[&steps.app.name].taken_at)?;
     }
     let mut refusals = Vec::new();
     let mut claimed = BTreeSet::new();

@@ -13,10 +13,14 @@ use millrace_connectors::paths;
 use millrace_connectors::publishing::staging::{self, Stamp};
 use millrace_history::{History, HistoryConfig};
 
+use super::surroundings::{KnownFiles, check_stopped};
 use crate::errors::StartError;
 use crate::plan::AppPlan;
 use crate::state::{self, Unpacked};
 use crate::{history, state_paths};
+
+const OUTDATED: &str = "Going on would use file names twice, and forget records. Name the newer history in \
+                        `history.store`; or remove `history`, and restore a backup";
 
 #[derive(Default)]
 pub struct RestoredApp {
@@ -24,8 +28,7 @@ pub struct RestoredApp {
     /// When its last commit was shipped, in microseconds since the epoch. `None` if it has never shipped one.
     pub shipped_at: Option<i64>,
     pub last_unit: u64,
-    /// How many staged, gathered, published and other files have come back.
-    pub files: usize,
+
     /// How many output files come again under their old names, and the file that lists them.
     pub published: Option<(usize, PathBuf)>,
 }
@@ -80,12 +83,20 @@ fn list_published(app: &AppPlan, files: &[PathBuf]) -> Result<Option<(usize, Pat
 pub fn restore_history(apps: Vec<AppPlan>, state: &Path) -> Result<Vec<RestoredApp>, StartError> {
     let apps = Vec::from_iter(apps.into_iter().map(Arc::new));
     let configs = apps.iter().map(|app| config_of(app)).collect::<Result<Vec<_>, _>>()?;
+    apps.iter().try_for_each(|app| check_stopped(app))?;
+    if let Some(missing) = configs.iter().filter_map(|config| config.directory()).find(|place| !place.is_dir()) {
+        return Err(StartError::Failed(format!(
+            "the history's directory {} is missing. Mount it, or correct `history.store`",
+            missing.display()
+        )));
+    }
     let unpacked = Unpacked::begin(state)?;
     if apps.iter().any(|app| unpacked.present.contains(&app.name)) {
         return Err(unpacked.refusal());
     }
     let scratch = paths::scratch(state);
     let mut filled = Vec::new();
+    let mut known = KnownFiles::default();
     for (app, config) in apps.iter().zip(&configs) {
         let history = History::of_app(config, &app.name, &scratch);
         let directory = state_paths::app_database(unpacked.path(), &app.name);
@@ -94,13 +105,40 @@ pub fn restore_history(apps: Vec<AppPlan>, state: &Path) -> Result<Vec<RestoredA
             Stamp::new(&app.name, 0).is_on(&app.workplace).map_err(|_| {
                 StartError::Failed(format!("there is no history in {history}. Check `history.store`, and its mount"))
             })?;
+            let mut others = History::apps(config, &scratch)?;
+            others.retain(|name| !unpacked.present.contains(name) && apps.iter().all(|app| app.name != *name));
+            if !others.is_empty() {
+                return Err(StartError::Failed(format!(
+                    "there is no history in {history}, but that store has the history of `{}`. If the app has been \
+                     renamed, give it its earlier `name`. If it is new, leave it out of this command",
+                    others.join("`, `"),
+                )));
+            }
             filled.push(None);
             continue;
         };
         database.set_queue(true)?;
         let store = AppStore::of(database, Access::Existing)?;
         check_output(app, &store, &history)?;
+        if let Some(mark) = history.abandonment()? {
+            return Err(StartError::Failed(format!(
+                "{history} is abandoned: the app has run without this history since. {OUTDATED}. Only if the app has \
+                 committed nothing since then, delete {mark}"
+            )));
+        }
+        known.add(&store)?;
         filled.push(Some((history, store, shipped_at)));
+    }
+    for (app, filled) in apps.iter().zip(&filled) {
+        if let Some((history, _, shipped_at)) = filled
+            && let Some(files) = known.others_since(app, *shipped_at)?
+        {
+            return Err(StartError::Failed(format!(
+                "the archive has {files}, of which {history} knows nothing. So the app has run without this history, \
+                 or the history is an old copy. {OUTDATED}. Only if the app has not read those files, move them out \
+                 of the archive"
+            )));
+        }
     }
     // The lookups are read after the apps, so that they have every version that the ledgers name.
     if let Some(config) = configs.first().filter(|_| unpacked.present.is_empty()) {
@@ -124,7 +162,7 @@ pub fn restore_history(apps: Vec<AppPlan>, state: &Path) -> Result<Vec<RestoredA
             name,
             shipped_at: Some(shipped_at),
             last_unit: store.next_unit()? - 1,
-            files: files.count,
+
             published: list_published(app, &files.published)?,
         });
     }

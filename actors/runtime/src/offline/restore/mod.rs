@@ -2,7 +2,9 @@
 
 mod backup;
 mod history;
+mod later_lookups;
 mod later_output;
+mod surroundings;
 
 pub use backup::{BackupChoices, Rewound, restore_backup};
 pub use history::{RestoredApp, restore_history};
