@@ -1,7 +1,7 @@
 //! `trace`.
 
 use clap::Args;
-use millrace_runtime::trail::{Original, RecordEvent, StoryPart, TraceAnswer, TracedRecord, UnitRange};
+use millrace_runtime::trail::{DatedLookup, Original, RecordEvent, StoryPart, TraceAnswer, TracedRecord, UnitRange};
 use millrace_runtime::{Query, Question};
 use serde_json::{Map, Value};
 
@@ -89,11 +89,20 @@ fn lines(TracedRecord { unit, record, emitted_by, source, file, fields, story, .
         (None, None) => format!("Record {record} of unit {unit}"),
     }];
     lines.extend((!fields.is_empty()).then(|| format!("  {}", values(fields))));
-    for StoryPart { unit, committed_at, action, note, lookups, events } in story {
+    for StoryPart { unit, committed_at, action, note, lookups, dated_lookups, events } in story {
         let time = committed_at.as_ref().map(|time| format!(" at {time}")).unwrap_or_default();
         lines.push(format!("  {} in unit {unit}{time}", action.replace('_', " ")));
         let mut details = Vec::from_iter(note.clone().map(|note| ("note", note)));
         details.extend((!lookups.is_empty()).then(|| ("lookups", pairs(lookups))));
+        for DatedLookup { segment, version, since, until } in dated_lookups {
+            let limit = |word: &str, time: &Option<String>| {
+                time.as_ref().map(|time| format!(" {word} {time}")).unwrap_or_default()
+            };
+            details.push((
+                "lookups",
+                format!("{segment} {version}, only for calls{}{}", limit("from", since), limit("until", until)),
+            ));
+        }
         for (label, text) in events.iter().flat_map(describe) {
             match details.last_mut() {
                 Some((last, steps)) if *last == label && ["filtered by", "taken by"].contains(&label) => {
@@ -118,6 +127,7 @@ fn describe(event: &RecordEvent) -> Vec<(&'static str, String)> {
         RecordEvent::Rejected { step, reason, detail } => {
             vec![("rejected by", format!("{step}, as {reason}: {detail}"))]
         }
+        RecordEvent::Reversed { sink, values: row } => vec![("reversed in", sink.clone()), ("", values(row))],
         RecordEvent::Taken { step } => vec![("taken by", step.clone())],
         RecordEvent::Duplicate { step, of: None } => {
             vec![("duplicate", format!("in {step}, of a record that the trail does not have"))]

@@ -51,19 +51,19 @@ fn a_story_ends_with_each_correction_that_has_changed_the_record() {
     let site = rated("de,1\nuk,2\nus,3", &["bob,de", "cy,uk", "ann,fr", "di,us"]);
     correct(&site, "de,1\nuk,5\nfr,7", "first");
     assert_eq!(story(&site, "id=1"), ["read 1: taken daily; row rows 1,1"]);
-    assert_eq!(story(&site, "id=2")[1..], ["corrected 3: taken daily; row rows 2,5"]);
+    assert_eq!(story(&site, "id=2")[1..], ["corrected 3: reversed rows 2,2; taken daily; row rows 2,5"]);
     assert_eq!(story(&site, "id=3"), ["read 1: rejected priced no_rate", "corrected 3: taken daily; row rows 3,7"]);
-    assert_eq!(story(&site, "id=4")[1..], ["corrected 3: rejected priced no_rate"]);
+    assert_eq!(story(&site, "id=4")[1..], ["corrected 3: reversed rows 4,3; rejected priced no_rate"]);
     // `ann` now has a total too, so the others have other numbers among the step's rows.
     assert_eq!(last_story(&site, "who=bob"), ["emitted 2: row totals bob,1"]);
-    assert_eq!(last_story(&site, "who=cy")[1..], ["corrected 3: row totals cy,5"]);
-    assert_eq!(last_story(&site, "who=di")[1..], ["corrected 3:"]);
+    assert_eq!(last_story(&site, "who=cy")[1..], ["corrected 3: reversed totals cy,2; row totals cy,5"]);
+    assert_eq!(last_story(&site, "who=di")[1..], ["corrected 3: reversed totals di,3"]);
     let part = &found(&site, "id=2")[0]["story"][1];
     assert_eq!([&part["note"], &part["lookups"]], [&json!("first"), &json!({ "tariffs": 2 })]);
-    assert_eq!(events(part)[1]["file"], site.names("out/rows")[1]);
+    assert_eq!(events(part)[2]["file"], site.names("out/rows")[1]);
 
     correct(&site, "de,1\nuk,6\nfr,7", "second");
-    assert_eq!(story(&site, "id=2")[2..], ["corrected 4: taken daily; row rows 2,6"]);
+    assert_eq!(story(&site, "id=2")[2..], ["corrected 4: reversed rows 2,5; taken daily; row rows 2,6"]);
     assert_eq!(story(&site, "id=3").len(), 2);
     site.write("tariffs.csv", "zone,price\nus,9\n");
     site.expect(0, "reprocess app.yaml");
@@ -104,4 +104,17 @@ fn only_a_reject_that_was_still_held_expires() {
     assert_eq!(story(&site, "note=a")[1..], ["expired 3:"]);
     assert_eq!(story(&site, "note=b")[1..], ["written_off 2:"]);
     assert_eq!(story(&site, "note=c").len(), 1);
+}
+
+#[test]
+fn a_corrected_row_has_its_mark_and_a_version_has_its_dates() {
+    let site =
+        Site::new(&RATED.replace("price], corrections: {", "price, entry: \"'first'\"], corrections: { mark: entry,"));
+    site.write("tariffs.csv", "zone,price\nde,1\n");
+    site.deliver("a.csv", "id,who,zone,at,minutes\n1,ann,de,2026-03-02 12:00:00,1\n");
+    site.run_once(0, "");
+    correct(&site, "de,2", "dated --calls-since 2026-03-02");
+    assert_eq!(site.rows("rows"), ["1,1,first", "1,-1,reversal", "1,2,corrected"]);
+    assert_eq!(story(&site, "id=1")[1], "corrected 2: reversed rows 1,1,first; taken daily; row rows 1,2,corrected");
+    assert_says(&site.expect(0, "trace app.yaml id=1"), "tariffs 2, only for calls from 2026-03-02T00:00:00Z\n");
 }

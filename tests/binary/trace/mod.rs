@@ -44,7 +44,7 @@ fn line_of(row: &Value) -> String {
 pub(crate) fn outline(record: &Value) -> Vec<String> {
     let event = |event: &Value| {
         let words = match event["event"].as_str().unwrap() {
-            "row" => vec![plain(&event["sink"]), line_of(event)],
+            "row" | "reversed" => vec![plain(&event["sink"]), line_of(event)],
             "duplicate" => vec![format!("of {}:{}", event["of"]["unit"], event["of"]["record"])],
             "edited" => vec![plain(&event["after"]["raw"])],
             _ => ["step", "stream", "reason"].iter().filter_map(|key| event.get(key)).map(plain).collect(),

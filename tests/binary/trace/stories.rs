@@ -46,7 +46,7 @@ fn site() -> Site {
 fn each_record_has_the_story_of_what_happened_to_it() {
     let site = site();
     let passed = "read 1: taken once; taken daily; filtered sink.large; row rated ann,10";
-    assert_eq!(story(&site, "who=ann at=2026-03-01T10:00:00"), [passed]);
+    assert_eq!(story(&site, "id=1 who=ann at=2026-03-01T10:00:00"), [passed]);
     assert_eq!(story(&site, "who=bob"), ["read 1: rejected priced no_price"]);
     assert_eq!(story(&site, "who=test"), ["read 1: branched tests; unread tests"]);
     assert_eq!(story(&site, "who=cy"), ["read 1: filtered used"]);
@@ -73,7 +73,7 @@ fn each_record_has_the_story_of_what_happened_to_it() {
 fn a_record_is_found_by_fields_by_time_and_by_number_with_or_without_a_server() {
     let site = site();
     assert_eq!(found_ids(&site, "--since 2026-03-01T10:01:00 --until 2026-03-01T09:03:00Z"), ["1:2", "1:3"]);
-    assert_eq!(found_ids(&site, "who=ann --since 2026-03-01T10:30:00"), ["2:1"]);
+    assert_eq!(found_ids(&site, "who=ann --since 2026-03-01T10:30:00"), ["3:1", "2:1"], "the total has no time");
     assert_eq!(found_ids(&site, "who=ann id=4"), [""; 0]);
     assert_eq!(found_ids(&site, "--unit 2"), ["2:1", "2:2"]);
     assert_eq!(found_ids(&site, "--unit 1 --record 4"), ["1:4"]);

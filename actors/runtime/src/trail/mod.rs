@@ -20,7 +20,7 @@ mod writer;
 
 pub use directory::{CommittedFile, committed_files};
 pub use reader::{KeptRows, RowReader, Trail};
-pub use search::{Original, RecordEvent, StoryPart, TraceAnswer, TracedRecord, UnitRange};
+pub use search::{DatedLookup, Original, RecordEvent, StoryPart, TraceAnswer, TracedRecord, UnitRange};
 
 pub(crate) use block::FinishedPass;
 pub(crate) use directory::{TrailEnd, expire, recover};

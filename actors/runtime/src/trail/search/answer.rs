@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct TraceAnswer {
-    /// The newest record comes first.
+    /// The newest record comes first. In a search by time, the emitted rows that have no time follow the others.
     pub records: Vec<TracedRecord>,
     /// Whether the query matches more records than are listed.
     pub more: bool,
@@ -51,8 +51,10 @@ pub struct StoryPart {
     pub action: String,
     /// What the operator wrote about an edit, a write-off or a correction.
     pub note: Option<String>,
-    /// The version of each segment that the unit saw. A correction has only the versions that it has replaced others with.
+    /// The version of each segment that the unit saw. A correction has only the new versions that it has given to all calls.
     pub lookups: BTreeMap<String, u64>,
+    /// The new versions that a correction has given only to the calls of some dates.
+    pub dated_lookups: Vec<DatedLookup>,
     /// For a correction, all that now holds for the record.
     pub events: Vec<RecordEvent>,
 }
@@ -88,6 +90,11 @@ pub enum RecordEvent {
         step: String,
         of: Option<Original>,
     },
+    /// A correction has reversed or replaced this earlier row.
+    Reversed {
+        sink: String,
+        values: Map<String, Value>,
+    },
     /// A stateful step has added the record to its state.
     Taken {
         step: String,
@@ -104,6 +111,15 @@ pub enum RecordEvent {
         /// Why the destination has refused this row, while it is held as a reject.
         refusal: Option<String>,
     },
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct DatedLookup {
+    pub segment: String,
+    pub version: u64,
+    /// It applies to the calls made at or after `since`, and before `until`. Null is no limit.
+    pub since: Option<String>,
+    pub until: Option<String>,
 }
 
 /// The record that a duplicate repeats.

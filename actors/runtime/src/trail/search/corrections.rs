@@ -78,7 +78,7 @@ impl EventReader<'_> {
 }
 
 /// Whether the two say the same, apart from where a row was written and which record was repeated.
-fn are_alike(one: &RecordEvent, other: &RecordEvent) -> bool {
+pub(super) fn are_alike(one: &RecordEvent, other: &RecordEvent) -> bool {
     use RecordEvent::{Duplicate, Row, Unknown};
     match (one, other) {
         (Row { sink, values, .. }, Row { sink: its_sink, values: its_values, .. }) => {
@@ -111,4 +111,16 @@ pub(super) fn corrected(
         now.push(old.or_else(|| all_before.iter().find(|old| are_alike(old, &event))).cloned().unwrap_or(event));
     }
     (has_new || !unmatched.is_empty()).then(|| now.into_iter().chain(left.into_iter().cloned()).collect())
+}
+
+/// A row of a rerun, as its correction has sent it: with the sink's `mark`.
+pub(super) fn marked(app: &AppPlan, mut event: RecordEvent) -> RecordEvent {
+    if let RecordEvent::Row { sink, values, .. } = &mut event
+        && let Some(plan) = app.sinks.iter().find(|plan| plan.name == *sink)
+        && let Some(column) = plan.corrections.as_ref().and_then(|corrections| corrections.mark)
+        && let Some(mark) = values.get_mut(&plan.schema.fields[column].name)
+    {
+        *mark = "corrected".into();
+    }
+    event
 }

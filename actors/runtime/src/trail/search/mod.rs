@@ -22,7 +22,7 @@ use events::EventReader;
 use loaded::LoadedBlock;
 use story::StoryTeller;
 
-pub use answer::{Original, RecordEvent, StoryPart, TraceAnswer, TracedRecord, UnitRange};
+pub use answer::{DatedLookup, Original, RecordEvent, StoryPart, TraceAnswer, TracedRecord, UnitRange};
 pub(crate) use query::{QueryError, TraceQuery};
 
 /// An answer ends once its stories have this many events. It always has at least one whole story.
@@ -39,11 +39,14 @@ pub(crate) fn search(app: &AppPlan, store: &AppStore, state: &Path, query: &Trac
     let mut teller = StoryTeller::new(EventReader::new(app, store, &trail), &corrections);
     let mut told = HashSet::new();
     let mut events = 0;
-    for file in trail.files(&query.units)?.into_iter().rev().filter(|file| query.may_have_time(file.extent().times)) {
+    let timeless = query.for_timeless_rows();
+    let files = trail.files(&query.units)?;
+    let searches =
+        [query].into_iter().chain(&timeless).flat_map(|query| files.iter().rev().map(move |file| (query, *file)));
+    for (query, file) in searches.filter(|(query, file)| query.may_have_time(file.extent().times)) {
         let Some(criteria) = query.criteria(app, file) else { continue };
-
         for frame in query.candidates(file, &criteria)? {
-            let Some(block) = LoadedBlock::read(file, frame.offset)? else { continue };
+            let Some(block) = LoadedBlock::read(file, frame.offset)?.filter(|it| query.may_be_in(it)) else { continue };
             for record in criteria.records_in(&block)?.into_iter().rev() {
                 // A replayed record is in several blocks.
                 let Some(id) = block.id_of(record).filter(|id| told.insert(id.clone())) else { continue };

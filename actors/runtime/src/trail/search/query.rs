@@ -25,6 +25,8 @@ pub(crate) struct TraceQuery {
     pub(super) units: RangeInclusive<u64>,
     record: Option<u64>,
     pub(super) limit: usize,
+    /// Whether it is only for the emitted rows that have no time.
+    is_for_timeless_rows: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -95,11 +97,34 @@ impl TraceQuery {
             true => None,
             false => Some((time.ok_or(QueryError::NoTime)?.name.clone(), times)),
         };
-        Ok(Self { values, times, units, record, limit })
+        Ok(Self { values, times, units, record, limit, is_for_timeless_rows: false })
+    }
+
+    /// A row that a step has emitted may lack the time, and a search by fields and time must not hide it.
+    pub(super) fn for_timeless_rows(&self) -> Option<Self> {
+        let is_needed = self.times.is_some() && !self.values.is_empty();
+        is_needed.then(|| Self {
+            values: self.values.clone(),
+            times: None,
+            units: self.units.clone(),
+            is_for_timeless_rows: true,
+            ..*self
+        })
+    }
+
+    pub(super) fn may_be_in(&self, loaded: &LoadedBlock) -> bool {
+        !self.is_for_timeless_rows || loaded.block.emitted_by.is_some()
     }
 
     pub(super) fn of_unit(unit: u64) -> Self {
-        Self { values: Vec::new(), times: None, units: unit..=unit, record: None, limit: usize::MAX }
+        Self {
+            values: Vec::new(),
+            times: None,
+            units: unit..=unit,
+            record: None,
+            limit: usize::MAX,
+            is_for_timeless_rows: false,
+        }
     }
 
     /// The frames of a file that may have a wanted record, newest first.
@@ -119,6 +144,7 @@ impl TraceQuery {
         let is_wanted = |frame: &&FrameEntry| {
             self.units.contains(&frame.unit)
                 && self.may_have_time(frame.times)
+                && !(self.is_for_timeless_rows && frame.times.overlap(i64::MIN, i64::MAX))
                 && self.record.is_none_or(|number| frame.may_have_number(number))
         };
         Ok(positions.into_iter().rev().filter_map(|at| frames.get(at)).filter(is_wanted).cloned().collect())

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow_array::ArrayRef;
-use millrace_checkpoint::{Action, Edit, Handling, LedgerEntry};
+use millrace_checkpoint::{Action, Edit, Handling, LedgerEntry, LookupOverride};
 use millrace_connectors::clock;
 use millrace_connectors::fault::Fault;
 use millrace_connectors::reject_line::Raw;
 use millrace_formats::Field;
 
-use super::answer::{RecordEvent, StoryPart, TracedRecord};
-use super::corrections::{AppliedCorrection, corrected};
+use super::answer::{DatedLookup, RecordEvent, StoryPart, TracedRecord};
+use super::corrections::{AppliedCorrection, are_alike, corrected, marked};
 use super::events::{EventReader, Run};
 use super::loaded::{LoadedBlock, RecordId};
 use crate::trail::index::unit_hash;
@@ -33,6 +33,8 @@ struct Draft<'a> {
     runs: BTreeMap<u64, Vec<RecordEvent>>,
     /// Whether `runs` has been read in the way in which a correction is compared.
     is_comparable: bool,
+    /// The events that have come from a correction.
+    from_corrections: Vec<RecordEvent>,
 }
 
 fn part(unit: u64, entry: Option<&LedgerEntry>, action: &str, events: Vec<RecordEvent>) -> StoryPart {
@@ -41,6 +43,7 @@ fn part(unit: u64, entry: Option<&LedgerEntry>, action: &str, events: Vec<Record
         committed_at: entry.map(|entry| clock::text(entry.committed_at)),
         action: action.to_owned(),
         note: None,
+        dated_lookups: Vec::new(),
         lookups: entry.iter().flat_map(|entry| entry.lookups.iter().cloned()).collect(),
         events,
     }
@@ -64,8 +67,14 @@ impl<'a> StoryTeller<'a> {
         let mut unit = id.unit;
         let entry = self.reader.store.entry(unit)?;
         let action = if id.emitted_by.is_some() { "emitted" } else { "read" };
-        let mut draft =
-            Draft { id, parts: Vec::new(), values: Vec::new(), runs: BTreeMap::new(), is_comparable: false };
+        let mut draft = Draft {
+            id,
+            parts: Vec::new(),
+            values: Vec::new(),
+            runs: BTreeMap::new(),
+            is_comparable: false,
+            from_corrections: Vec::new(),
+        };
         let events = self.add_run(&mut draft, unit, found)?;
         draft.parts.push(part(unit, entry.as_ref(), action, events));
         let mut handlers = Arc::default();
@@ -166,7 +175,7 @@ impl<'a> StoryTeller<'a> {
     /// Adds a part only if the correction has changed what became of the record.
     fn add_correction(&mut self, draft: &mut Draft, applied: &AppliedCorrection) -> Result<(), Fault> {
         let AppliedCorrection { entry, correction, trail } = applied;
-        let Draft { id, parts, values, runs, is_comparable } = draft;
+        let Draft { id, parts, values, runs, is_comparable, from_corrections } = draft;
         if !runs.keys().any(|unit| correction.units.has(*unit)) {
             return Ok(());
         }
@@ -185,14 +194,44 @@ impl<'a> StoryTeller<'a> {
                 is_changed = true;
             }
         }
-        if is_changed {
-            let overrides = correction.overrides.iter().filter(|it| runs.keys().any(|unit| it.units.has(*unit)));
-            parts.push(StoryPart {
-                note: Some(correction.note.clone()).filter(|note| !note.is_empty()),
-                lookups: overrides.map(|it| (it.segment.clone(), it.version)).collect(),
-                ..part(entry.unit, Some(entry), "corrected", runs.values().flatten().cloned().collect())
-            });
+        if !is_changed {
+            return Ok(());
         }
+        let now = || runs.values().flatten();
+        let is_known = !now().any(|event| *event == RecordEvent::Unknown);
+        let reversed = all_before.iter().filter(|old| is_known && !now().any(|new| are_alike(old, new))).filter_map(
+            |old| match old {
+                RecordEvent::Row { sink, values, .. } => {
+                    Some(RecordEvent::Reversed { sink: sink.clone(), values: values.clone() })
+                }
+                _ => None,
+            },
+        );
+        from_corrections.extend(now().filter(|event| !all_before.contains(event)).cloned());
+        let as_sent = |event: &RecordEvent| {
+            if from_corrections.contains(event) { marked(self.reader.app, event.clone()) } else { event.clone() }
+        };
+        let overrides = correction.overrides.iter().filter(|it| runs.keys().any(|unit| it.units.has(*unit)));
+        let dated = |it: &LookupOverride| {
+            let limit = |time: i64| (time != i64::MIN && time != i64::MAX).then(|| clock::text(time));
+            let (since, until) = it.calls?;
+            Some(DatedLookup {
+                segment: it.segment.clone(),
+                version: it.version,
+                since: limit(since),
+                until: limit(until),
+            })
+        };
+        parts.push(StoryPart {
+            note: Some(correction.note.clone()).filter(|note| !note.is_empty()),
+            lookups: overrides
+                .clone()
+                .filter(|it| it.calls.is_none())
+                .map(|it| (it.segment.clone(), it.version))
+                .collect(),
+            dated_lookups: overrides.filter_map(dated).collect(),
+            ..part(entry.unit, Some(entry), "corrected", reversed.chain(now().map(as_sent)).collect())
+        });
         Ok(())
     }
 }
