@@ -76,8 +76,9 @@ fn it_offers_the_keys_that_check_takes() {
             let refusal_of = |key: &str| {
                 site.write("app.yaml", app.replace(STRANGER, key));
                 let said = String::from_utf8(site.command("check app.yaml").output().unwrap().stderr).unwrap();
-                let (_, rest) =
-                    ["key", "format"].iter().find_map(|what| said.split_once(&format!("unknown {what} `{key}`")))?;
+                let (_, rest) = ["key", "format", "store"]
+                    .iter()
+                    .find_map(|what| said.split_once(&format!("unknown {what} `{key}`")))?;
                 Some(rest.lines().nth(3)?.split_once("choose from: ").unwrap_or_default().1.to_owned())
             };
             let Some(help) = refusal_of(STRANGER) else { continue };

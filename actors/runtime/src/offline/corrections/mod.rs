@@ -267,3 +267,8 @@ fn held_rejects(store: &AppStore, has_unit: &dyn Fn(u64) -> bool) -> Result<u64,
 fn open_store(app: &AppPlan, state: &Path) -> Result<AppStore, StartError> {
     Ok(AppStore::open(&state_paths::app_database(state, &app.name), Access::ReadOnly)?)
 }
+
+/// The records of a replay are not compared, because only the app itself has the rows that a destination has refused.
+fn have_same_books(entry: &LedgerEntry, again: &LedgerEntry) -> bool {
+    again.steps == entry.steps && (again.books == entry.books || entry.replay.is_some())
+}

@@ -2,10 +2,8 @@
 
 use std::sync::Arc;
 
-use millrace_checkpoint::LedgerEntry;
-
 use super::old_rows::corrected_by;
-use super::{Corrector, Runner, open_store, repeated};
+use super::{Corrector, Runner, have_same_books, open_store, repeated};
 use crate::engine::PastUnit;
 use crate::errors::StartError;
 use crate::offline::rerun::{Course, Setting, Versions};
@@ -45,11 +43,7 @@ impl Corrector<'_> {
             repeated(&script).filter(|past| corrected_by(&course.corrections, past.entry.unit).is_none())
         {
             let again = store.entry(entry.unit).map_err(StartError::from)?;
-            // Rows that a destination had refused are replayed only in the app itself.
-            let is_same = |again: LedgerEntry| {
-                again.steps == entry.steps && (again.books == entry.books || entry.replay.is_some())
-            };
-            if !again.is_some_and(is_same) {
+            if !again.is_some_and(|again| have_same_books(entry, &again)) {
                 return Err(refusal(&format!("unit {} has other books when it is done again", entry.unit)).into());
             }
         }

@@ -2,16 +2,23 @@
 
 use std::collections::HashMap;
 
-use millrace_checkpoint::{AppStore, Correction, LedgerEntry, LookupOverride, Postings, Restatement, UnitRuns};
+use millrace_checkpoint::{
+    Account, AppStore, Correction, LedgerEntry, LookupOverride, Postings, Restatement, UnitRuns,
+};
 
 use super::old_rows::corrected_by;
-use super::{CorrectionReport, Corrector, open_store};
+use super::{CorrectionReport, Corrector, have_same_books, open_store};
 use crate::correction::{CorrectionDirectory, Manifest};
 use crate::errors::StartError;
 use crate::offline::rerun::{Course, Scope, Setting};
 
 fn entry_of(store: &AppStore, unit: u64) -> Result<LedgerEntry, StartError> {
     store.entry(unit)?.ok_or_else(|| StartError::Failed(format!("the rerun has left out unit {unit}")))
+}
+
+/// A check of the rerun itself has failed.
+fn unfaithful(why: &str) -> StartError {
+    StartError::Failed(format!("the rerun does not repeat what the app has done: {why}. Nothing has been corrected"))
 }
 
 impl Corrector<'_> {
@@ -28,14 +35,25 @@ impl Corrector<'_> {
         let mut restatement = Restatement::default();
         for (original, again) in self.repeated.iter().zip(rerun) {
             let unit = original.unit;
-            match (corrected_by(corrections, unit).map(|by| corrected.get(&(by.unit, unit))), &rebuilt) {
-                (None, _) => restatement.add_original(original),
-                (Some(Some(entry)), _) => restatement.add_original(entry),
-                (Some(None), Some(rebuilt)) => restatement.add_original(&entry_of(rebuilt, unit)?),
-                (Some(None), None) => {
-                    return Err(StartError::Failed(format!("the books of unit {unit} after its correction are gone")));
-                }
+            let held_so_far =
+                match (corrected_by(corrections, unit).map(|by| corrected.remove(&(by.unit, unit))), &rebuilt) {
+                    (None, _) => original.clone(),
+                    (Some(Some(entry)), _) => entry,
+                    (Some(None), Some(rebuilt)) => entry_of(rebuilt, unit)?,
+                    (Some(None), None) => {
+                        return Err(StartError::Failed(format!(
+                            "the books of unit {unit} after its correction are gone"
+                        )));
+                    }
+                };
+            let is_unchanged =
+                !self.request.edited_app && self.course.selected.first().is_none_or(|first| unit < *first);
+            if is_unchanged && !have_same_books(&held_so_far, again) {
+                return Err(unfaithful(&format!(
+                    "unit {unit} is before the selection, and has other books than it had"
+                )));
             }
+            restatement.add_original(&held_so_far);
             restatement.add_rerun(again);
         }
         Ok(restatement.postings())
@@ -63,7 +81,12 @@ impl Corrector<'_> {
             time_fields: time_fields.clone(),
             units,
         };
-        let manifest = Manifest { correction, rules: app.rules, has_steps, postings: self.restate(&rerun)? };
+        let postings = self.restate(&rerun)?;
+        let posted = postings.total(|line| matches!(line.account, Account::Rejects(_))).count;
+        if report.held_before.checked_add_signed(posted) != Some(report.held_after) {
+            return Err(unfaithful("its books do not explain the change in the held rejects"));
+        }
+        let manifest = Manifest { correction, rules: app.rules, has_steps, postings };
         let directory = &self.workplace.directory;
         directory.write_ledger(&rerun)?;
         Ok(directory.seal(&app.name, &manifest, &CorrectionDirectory::of_unit(state, &app.name, next_unit))?)
