@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::site::{COPY, Site, expect_status};
+use crate::site::{COPY, Site, assert_says, expect_status};
 use crate::workload::Workload;
 
 fn copy(from: &Path, to: &Path) {
@@ -28,6 +28,11 @@ fn the_state_and_the_backup_of_every_format_version_open_whole() {
         expect_status(0, &mut site.command("check app.yaml --state"));
         assert_eq!(site.expect(0, "reprocess app.yaml --dry-run"), "1 record held: malformed 1\n");
         assert_eq!(site.outcomes("--source drop"), ["1.csv committed", "2.csv committed"]);
+        if site.read("app.yaml").contains("\ntrace:") {
+            let stories = site.expect(0, "trace app.yaml who=ann");
+            assert_says(&stories, "who=ann plan=gold calls=1 price=0.25 late=true");
+            assert_says(&stories, "Records found: 5.");
+        }
         site.write("in/3_again.csv", site.read("in/archive/1.csv"));
         site.deliver(
             "4.csv",
