@@ -205,3 +205,12 @@ fn a_correction_does_not_undo_a_reset() {
     report(&site, "--unit 2 --lookup tariffs --apply");
     assert_eq!(charges(&site), [1000, 1000]);
 }
+
+#[test]
+fn calls_that_have_the_corrected_version_already_are_still_found() {
+    let site = billed(RATED);
+    deliver_calls(&site, "3.csv", &["6,a,9,10"]);
+    site.run_once(0, "");
+    let found = report(&site, "--calls-since 2026-03-09 --lookup tariffs --dry-run");
+    assert_eq!(found["sinks"]["rows"]["changed"], 0);
+}

@@ -22,8 +22,10 @@ use super::shared::Shared;
 pub struct Script {
     pub(crate) units: Vec<Arc<PastUnit>>,
     pub(crate) call_times: Arc<CallTimes>,
-    /// With a range, only the rows of these calls are written.
-    pub(crate) written_calls: Option<Range<i64>>,
+    /// The times of the selected calls, if the user has given any.
+    pub(crate) calls: Option<Range<i64>>,
+    /// Whether only the rows of those calls are written.
+    pub(crate) writes_only_selected: bool,
 }
 
 impl std::fmt::Debug for Script {

@@ -11,16 +11,19 @@ use millrace_operators::{CloseTrigger, Pass};
 use super::Sequencer;
 use super::unit_run::{UnitCause, UnitRun};
 use crate::engine::rejects::slot_of;
-use crate::engine::script::{PastAction, Repeat};
+use crate::engine::script::{PastAction, Repeat, Script};
 use crate::engine::unit::{ReadCounts, UnitInfo};
 
 impl Repeat {
     /// The records of the pass whose rows and rejects are written. `None` stands for all.
     pub(super) fn written_records(&self, pass: &Pass) -> Option<BooleanBuffer> {
-        match self.past.is_written {
-            true => self.script.written_calls.as_ref().map(|calls| self.script.call_times.records_within(pass, calls)),
-            false => Some(BooleanBuffer::new_unset(pass.records())),
+        if !self.past.is_written {
+            return Some(BooleanBuffer::new_unset(pass.records()));
         }
+        let Script { call_times, calls, writes_only_selected, .. } = &*self.script;
+        // Corrections write all rows, but must find out whether any call is of the selected dates.
+        let calls = calls.as_ref().filter(|_| *writes_only_selected || !call_times.have_found_any())?;
+        Some(call_times.records_within(pass, calls)).filter(|_| *writes_only_selected)
     }
 }
 

@@ -215,7 +215,7 @@ impl Corrector<'_> {
     }
 
     fn finish(mut self) -> Result<CorrectionReport, StartError> {
-        if self.setting.scope.calls.is_some() && !self.has_found_calls && !self.course.changed_segments().is_empty() {
+        if self.setting.scope.calls.is_some() && !self.has_found_calls {
             return Err(StartError::Unfit("no call has a time between --calls-since and --calls-until".into()));
         }
         self.note_last_rows()?;

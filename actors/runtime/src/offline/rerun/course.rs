@@ -251,8 +251,10 @@ impl<'a> Course<'a> {
         }
         let repeated = units.iter().filter(|past| !matches!(past.action, PastAction::Nothing));
         versions::check_kept(app, &self.scratch, repeated.map(|past| (past.entry.unit, &past.versions)))?;
-        let written_calls = scope.calls.clone().filter(|_| purpose != Purpose::Corrections);
-        let script = Script { units, call_times: Arc::new(app.graph.call_times(&time_fields)), written_calls };
+        let calls = scope.calls.clone();
+        let writes_only_selected = calls.is_some() && purpose != Purpose::Corrections;
+        let script =
+            Script { units, call_times: Arc::new(app.graph.call_times(&time_fields)), calls, writes_only_selected };
         check_call_times(app, &script)?;
         Ok(script)
     }
@@ -266,7 +268,7 @@ fn check_call_times(app: &AppPlan, script: &Script) -> Result<(), StartError> {
         let segment = node.subject.as_deref().and_then(|store| store.split_once('.')).map(|(segment, _)| segment);
         let needs_time = match node.kind {
             "lookup" => segment.is_some_and(|segment| segments.contains(segment)),
-            "sink" => script.written_calls.is_some() && !app.graph.reads_only_ledger(position),
+            "sink" => script.writes_only_selected && !app.graph.reads_only_ledger(position),
             _ => false,
         };
         if needs_time && !script.call_times.are_known_at(position) {
