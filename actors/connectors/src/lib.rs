@@ -23,6 +23,7 @@ pub mod disk;
 pub mod fault;
 pub mod file_store;
 pub mod listener;
+pub mod logbook;
 pub mod net;
 pub mod paths;
 pub mod publishing;

@@ -13,7 +13,7 @@ use super::{AppContext, AppView, Capabilities, InputFile, Resources, SourceConte
 use crate::clock;
 use crate::disk::relocation::Relocation;
 use crate::fault::Fault;
-use crate::publishing::logbook::LoggedInput;
+use crate::logbook::LoggedInput;
 
 /// The value of "read up to this time" for a source that cannot promise anything yet.
 pub const NOTHING_READ: i64 = i64::MIN;

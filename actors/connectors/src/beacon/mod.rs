@@ -13,7 +13,7 @@ use crate::api::{
     AppView, Capabilities, Connector, Guarantee, InputKind, Once, Rewind, SourceConfig, SourceContext, SourceKind,
 };
 use crate::fault::Fault;
-use crate::publishing::logbook::LoggedInput;
+use crate::logbook::LoggedInput;
 
 const MAX_COUNT: usize = 1 << 60;
 const MAX_PER_UNIT: usize = 1_000_000;

@@ -13,8 +13,8 @@ use crate::api::{AppView, Rewind};
 use crate::disk::identity::{identify, if_present};
 use crate::disk::relocation::Relocation;
 use crate::fault::{Doing, Fault};
+use crate::logbook::LoggedInput;
 use crate::paths;
-use crate::publishing::logbook::LoggedInput;
 
 /// A refusal names at most so many files.
 const MAX_NAMED_FILES: usize = 10;

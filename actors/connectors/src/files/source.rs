@@ -26,7 +26,7 @@ use crate::disk::identity::Stat;
 use crate::disk::same_path;
 use crate::fault::Fault;
 use crate::file_store::memory::{self, SeenFile};
-use crate::publishing::logbook::LoggedInput;
+use crate::logbook::LoggedInput;
 
 pub(super) const SOURCE: SourceKind = SourceKind {
     option: Opt::new("files", Kind::Map(OPTIONS), "Files in a directory."),

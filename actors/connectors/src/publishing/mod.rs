@@ -5,7 +5,6 @@
 
 mod committers;
 pub(crate) mod local;
-pub mod logbook;
 mod refused;
 pub mod staging;
 pub mod superseded;

@@ -32,8 +32,8 @@ use crate::disk::scratch_file;
 use crate::fault::{DynError, Fault};
 use crate::file_store::selection::FileOrder;
 use crate::file_store::{DUPLICATE_SCOPE, DUPLICATES, PATTERN, SKIP_MEMBERS, members};
+use crate::logbook::LoggedInput;
 use crate::net::cannot;
-use crate::publishing::logbook::LoggedInput;
 use crate::streaming::MAX_FETCHED_UNITS;
 use crate::{clock, connector_state};
 

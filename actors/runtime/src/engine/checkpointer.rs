@@ -8,7 +8,7 @@ use actix::{Actor, ActorFutureExt, Addr, AsyncContext, Context, Handler, Message
 use futures_util::future::try_join_all;
 use millrace_checkpoint::{Commit, Outcome, Output};
 use millrace_connectors::fault::Fault;
-use millrace_connectors::publishing::logbook;
+use millrace_connectors::logbook;
 use millrace_connectors::publishing::staging::{self, Syncer};
 use tokio::sync::{OwnedRwLockReadGuard, oneshot};
 

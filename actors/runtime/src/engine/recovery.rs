@@ -7,10 +7,11 @@ use millrace_checkpoint::{AppStore, LedgerEntry};
 use millrace_connectors::api::{Heartbeat, Resources};
 use millrace_connectors::connector_state;
 use millrace_connectors::fault::{Doing, Fault};
+use millrace_connectors::logbook;
 use millrace_connectors::paths::{self};
 use millrace_connectors::publishing::staging;
 use millrace_connectors::publishing::staging::{OutputLock, Stamp};
-use millrace_connectors::publishing::{Committers, logbook, superseded};
+use millrace_connectors::publishing::{Committers, superseded};
 
 use super::archiver::archive;
 use super::outbox::Outbox;

@@ -9,10 +9,10 @@ use millrace_config::{Fields, Kind, Node, Opt};
 
 use crate::api::{AppView, Capabilities, Guarantee, InputKind, Rewind, SourceConfig, SourceContext, SourceKind};
 use crate::fault::Fault;
+use crate::logbook::LoggedInput;
 use crate::net::TIMEOUT;
 use crate::postgres::client::read_sql;
 use crate::postgres::client::{Database, QUERY};
-use crate::publishing::logbook::LoggedInput;
 use crate::streaming::MAX_FETCHED_UNITS;
 
 const MAX_QUERY_ROWS: usize = 10_000_000;

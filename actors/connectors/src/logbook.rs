@@ -19,7 +19,7 @@ use crate::fault::{Doing, Fault};
 use crate::paths;
 
 /// At this size the older half is dropped. A unit takes about 250 bytes.
-const MAX_BYTES: u64 = 128 << 20;
+const MAX_BYTES: u64 = if cfg!(test) { 4 << 10 } else { 128 << 20 };
 /// The last line is looked for in so many bytes.
 const TAIL_BYTES: u64 = 256 << 10;
 
@@ -258,4 +258,25 @@ pub fn since(backup: &AppStore, output: &Path, marked: Option<u64>) -> Result<Re
     later.inputs = joined(later.inputs, returned);
     later.inputs.iter_mut().zip(0..).for_each(|(input, position)| input.position = position);
     Ok(Ok(later))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_logbook_keeps_the_newest_units_without_a_gap() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("last");
+        fs::write(&path, "").unwrap();
+        for unit in 1..=2000 {
+            let mut text = Vec::new();
+            Line { unit, input: None, lookups: Vec::new(), restored: None }.write_to(&mut text);
+            append(&path, &text);
+            assert!(path.metadata().unwrap().len() <= MAX_BYTES);
+        }
+        let mut units = Vec::new();
+        each_line(File::open(&path).unwrap(), 0, |line| units.push(line.unit)).unwrap();
+        assert!(units.len() > 100 && units.iter().copied().eq(units[0]..=2000), "{units:?}");
+    }
 }
