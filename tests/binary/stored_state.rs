@@ -11,19 +11,36 @@ fn copy(from: &Path, to: &Path) {
     expect_status(0, Command::new("cp").arg("-R").arg(from.join(".")).arg(to));
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Stored {
+    State,
+    Backup,
+    History,
+}
+
+fn stored_in(version: &Path) -> impl Iterator<Item = (&Path, Stored)> {
+    // Format version 1 had no history.
+    let history = (!version.ends_with("format-1")).then_some(Stored::History);
+    [Stored::State, Stored::Backup].into_iter().chain(history).map(move |stored| (version, stored))
+}
+
 #[test]
-fn the_state_and_the_backup_of_every_format_version_open_whole() {
+fn the_state_the_backup_and_the_history_of_every_format_version_open_whole() {
     let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures");
     let versions: Vec<PathBuf> =
         fs::read_dir(fixtures).unwrap().map(|entry| entry.unwrap().path()).filter(|path| path.is_dir()).collect();
     assert!(!versions.is_empty());
-    for (version, is_restored) in versions.iter().flat_map(|version| [(version, false), (version, true)]) {
+    for (version, stored) in versions.iter().flat_map(|version| stored_in(version)) {
         let site = Site::new("");
         copy(version, &site.path(""));
-        if is_restored {
+        if stored == Stored::Backup {
             fs::remove_dir_all(site.path("state")).unwrap();
             expect_status(0, &mut site.command("restore backup.tar --state state"));
             fs::remove_file(site.path("state/app.paused")).unwrap();
+        } else if stored == Stored::History {
+            ["state", "out"].iter().for_each(|lost| fs::remove_dir_all(site.path(lost)).unwrap());
+            site.write("app.yaml", site.read("app.yaml") + "history: { store: { directory: history } }\n");
+            site.expect(0, "restore app.yaml");
         }
         expect_status(0, &mut site.command("check app.yaml --state"));
         assert_eq!(site.expect(0, "reprocess app.yaml --dry-run"), "1 record held: malformed 1\n");
@@ -40,7 +57,7 @@ fn the_state_and_the_backup_of_every_format_version_open_whole() {
         );
         site.write("log/lines", site.read("log/lines") + "4\n");
         assert!(site.run_once(0, "--flush").contains("lacks these sequence numbers: 2"));
-        assert_eq!((site.rows("ids").len(), site.path("out/ids/10.csv").exists()), (4, !is_restored));
+        assert_eq!((site.rows("ids").len(), site.path("out/ids/10.csv").exists()), (4, stored != Stored::Backup));
 
         assert_eq!(site.names("in/duplicate"), ["3_again.csv"]);
         let days = [
@@ -50,7 +67,7 @@ fn the_state_and_the_backup_of_every_format_version_open_whole() {
             "2026-03-02T00:00:00Z,ann,gold,2,5.25,false",
             "2026-03-02T00:00:00Z,bob,silver,1,2.00,false",
         ];
-        assert_eq!(site.rows("days"), days, "{version:?}");
+        assert_eq!(site.rows("days"), days, "{stored:?} of {version:?}");
         assert_eq!(site.rows("whole"), ["bob,2,10.00,incomplete", "ann,4,6.00,incomplete"]);
         assert_eq!(site.rows("visits"), ["ann,1.50000000", "bob,5.00000000"]);
         assert_eq!(site.rows("pairs"), ["3.75", "16.00"]);
