@@ -207,6 +207,30 @@ fn a_correction_does_not_undo_a_reset() {
 }
 
 #[test]
+fn tables_do_not_undo_a_reset_unless_all_input_is_rated_anew() {
+    let site = with_running_total();
+    for (name, call, options) in
+        [("1.csv", "1,a,1,10", ""), ("2.csv", "2,a,1,20", "--reset-state total"), ("3.csv", "3,a,1,30", "")]
+    {
+        deliver_calls(&site, name, &[call]);
+        site.run_once(0, options);
+    }
+    for options in ["--old-lookups", "--calls-since 2026-03-01"] {
+        let said = site.expect(2, &format!("rerun app.yaml --output refused {options}"));
+        assert_says(&said, "a step was reset before unit 2");
+    }
+    let tables = |directory: &str, options: &str| {
+        site.expect(0, &format!("rerun app.yaml --output {directory} {options}"));
+        site.read(&format!("{directory}/rows/000000000003_3.csv"))
+    };
+    let original = site.read("out/rows/000000000003_3.csv");
+    assert_eq!(tables("later", "--unit 3 --old-lookups"), original);
+    let anew = tables("anew", "");
+    assert_ne!(anew, original);
+    assert_eq!(tables("empty", "--empty-state --old-lookups"), anew);
+}
+
+#[test]
 fn calls_that_have_the_corrected_version_already_are_still_found() {
     let site = billed(RATED);
     deliver_calls(&site, "3.csv", &["6,a,9,10"]);

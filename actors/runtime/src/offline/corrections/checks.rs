@@ -1,6 +1,5 @@
 //! Refuses corrections that would change more than the user has meant.
 
-use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
@@ -48,30 +47,6 @@ pub(super) fn first_edited<'a>(
 ) -> Option<u64> {
     let rules = |entry: &LedgerEntry| *corrected_by(corrections, entry.unit).unwrap_or(entry).rules;
     entries.find(|entry| rules(entry) != app.rules).map(|entry| entry.unit)
-}
-
-/// Refuses units across which a step has been reset. The rerun would give the step its forgotten state again.
-pub(super) fn check_no_reset<'a>(
-    app: &AppPlan,
-    state: &Path,
-    entries: impl Iterator<Item = &'a LedgerEntry>,
-) -> Result<(), StartError> {
-    let present = state::read(app, state, |store| {
-        Ok((store.next_unit()?, app.rules, store.slots().map(|(_, slot)| slot).collect()))
-    })?;
-    let past =
-        entries.filter(|entry| !entry.step_times.is_empty()).map(|entry| (entry.unit, *entry.rules, entry.slots()));
-    let mut earlier = None::<(u64, BTreeSet<u64>)>;
-    for (unit, rules, slots) in past.chain([present]) {
-        if earlier.is_some_and(|(its_rules, its_slots)| its_rules == rules && its_slots != slots) {
-            return Err(StartError::Unfit(format!(
-                "a step was reset before unit {unit}, and corrections from before then would undo that\n    \
-                 help: select only units from {unit} on, with --since"
-            )));
-        }
-        earlier = Some((rules, slots));
-    }
-    Ok(())
 }
 
 pub(super) fn edited_app(unit: u64, first_unit: u64) -> StartError {

@@ -155,7 +155,7 @@ impl Corrector<'_> {
             let (_, units) = old_rows.spans(&difference.sink.name, entries.clone())?;
             missing.extend(units.last().map(|last| (*last, difference.sink.name.clone())));
         }
-        checks::check_no_reset(app, self.setting.state, entries.clone())?;
+        self.course.check_no_reset(&script)?;
         let edited = checks::first_edited(app, &self.course.corrections, entries.clone());
         if let Some((last, sink)) = missing.into_iter().max() {
             self.rebuild(last, &sink, edited, runner)?;

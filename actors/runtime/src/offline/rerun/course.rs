@@ -258,6 +258,27 @@ impl<'a> Course<'a> {
         check_call_times(app, &script)?;
         Ok(script)
     }
+
+    /// Refuses units across which a step has been reset. The rerun would give the step its forgotten state again.
+    pub(in crate::offline) fn check_no_reset(&self, script: &Script) -> Result<(), StartError> {
+        let Setting { app, state, purpose, .. } = self.setting;
+        let entries = script.units.iter().filter(|past| !matches!(past.action, PastAction::Nothing));
+        let entries = entries.map(|past| &past.entry).filter(|entry| !entry.step_times.is_empty());
+        let mut states = Vec::from_iter(entries.map(|entry| (entry.unit, *entry.rules, entry.slots())));
+        if purpose == Purpose::Corrections {
+            // Their state takes the place of the present one.
+            states.push(state::read(app, state, |store| {
+                Ok((store.next_unit()?, app.rules, store.slots().map(|(_, slot)| slot).collect()))
+            })?);
+        }
+        let is_reset = |pair: &&[(u64, u64, BTreeSet<u64>)]| pair[0].1 == pair[1].1 && pair[0].2 != pair[1].2;
+        let Some([_, (unit, ..)]) = states.windows(2).rfind(is_reset) else { return Ok(()) };
+        let other_way = if purpose == Purpose::Tables { ", or only earlier ones; or say --empty-state" } else { "" };
+        Err(StartError::Unfit(format!(
+            "a step was reset before unit {unit}, and a rerun from before then would undo that\n    \
+             help: select only units from {unit} on, with --since{other_way}"
+        )))
+    }
 }
 
 /// Checks that every step that must tell the selected calls from the others can do so.

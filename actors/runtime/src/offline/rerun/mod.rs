@@ -100,6 +100,10 @@ impl Rerun {
         let is_earlier = |past: &&Arc<PastUnit>| matches!(past.action, PastAction::Read(_)) && !past.is_written;
         let earlier_files = script.units.iter().filter(is_earlier).count();
         let has_all_input = !course.has_snapshot && earlier_files == 0 && scope.calls.is_none();
+        // All input with today's lookups is rated anew, and does not claim to repeat the past.
+        if request.old_lookups || !has_all_input {
+            course.check_no_reset(&script)?;
+        }
         let steps = app.graph.stateful_steps().iter().filter(|step| step.can_flush() && may_flush && has_all_input);
         end_with_flush(&mut script, steps.map(|step| step.name().to_owned()).chain(app.gathering_sinks()).collect());
         let changed_segments = course.changed_segments();
