@@ -129,6 +129,46 @@ fn a_field_is_changed_in_place_in_each_format_of_text() {
 }
 
 #[test]
+fn a_record_of_text_is_taken_as_editors_save_it() {
+    let by_name = "[id: int, note: text]";
+    for (format, schema, bad, good) in [
+        ("{ csv: { header: false } }", "[note: text, id: int]", "n,x\n", "é,7"),
+        ("json", by_name, r#"{"id": "x"}"#, r#"{"note": "é", "id": 7}"#),
+        (
+            "{ fixed: { count: characters } }",
+            "[id: { type: int, length: 1 }, note: { type: text, length: 1 }]",
+            "xn\n",
+            "7é",
+        ),
+        ("name_value", by_name, "id=x\n", "note=é id=7"),
+        ("{ xml: { records: all.r } }", by_name, "<all><r><id>x</id></r></all>", "<r><note>é</note><id>7</id></r>"),
+    ] {
+        let wide = Vec::from_iter(format!("\u{feff}{good}\r\n").encode_utf16().flat_map(u16::to_le_bytes));
+        for saved in [format!("{good}\n").into_bytes(), format!("\u{feff}{good}\r\n\r\n").into_bytes(), wide] {
+            let app = COPY.replace(by_name, &format!("{schema}\n    format: {format}"));
+            let site = Site::new(&app.replace("rows: {}", "rows: { columns: [id, note] }"));
+            site.deliver("a.csv", bad);
+            site.run_once(0, "");
+            site.write("two", format!("{good}\n{good}\n"));
+            assert_says(&site.expect(1, "edit-rejects app.yaml --id 1:1 --raw-file two"), "must be one record");
+            site.write("one", saved);
+            site.expect(0, "edit-rejects app.yaml --id 1:1 --raw-file one");
+            assert_eq!(site.rows("rows"), ["7,é"], "{format}");
+        }
+    }
+}
+
+#[test]
+fn two_elements_cannot_replace_one() {
+    let site = Site::new(&COPY.replace("    schema:", "    format: { xml: { records: all.r } }\n    schema:"));
+    site.deliver("a.csv", "<all><r><id>x</id></r></all>");
+    site.run_once(0, "");
+    let said = site.expect(1, "edit-rejects app.yaml --id 1:1 --raw <r><id>1</id></r><r><id>2</id></r>");
+    assert_says(&said, "the text is not one record");
+    assert!(site.rows("rows").is_empty());
+}
+
+#[test]
 fn a_record_that_a_sink_has_taken_needs_force_and_an_emitted_row_is_edited_by_field() {
     let site = Site::new(
         "name: app

@@ -37,7 +37,7 @@ pub use custom::{CustomDecoder, register_decoder};
 pub use draft::{Draft, DraftError, DraftField, schema_yaml, yaml_text};
 pub use input::config::DecodingConfig;
 pub use input::decoded::{Decoded, Malformed, Records};
-pub use input::editing::FieldEditError;
+pub use input::editing::{FieldEditError, saved_record};
 pub use input::envelope::Envelope;
 pub use input::error::{DecodeError, InputError};
 pub use input::format::InputFormat;

@@ -30,7 +30,7 @@ pub(crate) struct EditOptions {
     /// Replace the whole record of one reject with this text
     #[arg(long, value_name = "TEXT", group = "content", allow_hyphen_values = true)]
     raw: Option<String>,
-    /// Replace the whole record of one reject with the exact bytes of this file
+    /// Replace the whole record of one reject with the one in this file
     #[arg(long, value_name = "FILE", group = "content")]
     raw_file: Option<PathBuf>,
     /// Why it is edited; the ledger keeps this

@@ -1,7 +1,8 @@
-//! Changes one field in the raw bytes of a rejected record. All other bytes stay as they are.
+//! Edits the raw bytes of a rejected record.
 
 use std::ops::Range;
 
+use encoding_rs::Encoding;
 use millrace_config::suggestion;
 
 use crate::value::excerpt;
@@ -29,9 +30,19 @@ pub(crate) fn replaced(record: &[u8], range: Range<usize>, value: &[u8]) -> Vec<
     [&record[..range.start], value, &record[range.end..]].concat()
 }
 
+/// The record in a text that an editor has saved, without its byte order mark and the line ends around it.
+pub fn saved_record(saved: &[u8]) -> Vec<u8> {
+    let decoded = Encoding::for_bom(saved)
+        .and_then(|(encoding, mark)| encoding.decode_without_bom_handling_and_without_replacement(&saved[mark..]));
+    let text = decoded.as_ref().map_or(saved, |text| text.as_bytes());
+    let is_content = |byte: &u8| !b"\r\n".contains(byte);
+    let ends = text.iter().position(is_content).zip(text.iter().rposition(is_content));
+    ends.map_or_else(Vec::new, |(first, last)| text[first..=last].to_vec())
+}
+
 impl DecodingConfig {
-    /// The record with a new value in one field. `value` is written as the input would have it, without quotes or
-    /// padding. `preamble` is that of [`Self::decode_again`].
+    /// The record with a new value in one field. All other bytes stay as they are. `value` is written as the input
+    /// would have it, without quotes or padding. `preamble` is that of [`Self::decode_again`].
     pub fn with_field(
         &self,
         preamble: &[u8],

@@ -100,6 +100,11 @@ pub(crate) trait DecodingFormat: DynEq + Debug + Send + Sync {
         None
     }
 
+    /// Whether a record is text that line ends before or after it do not change.
+    fn is_text(&self) -> bool {
+        self.records_in(&[], true).is_some()
+    }
+
     /// Whether no record can be read until the input has ended. Streams and growing files cannot have such a format.
     fn needs_whole_file(&self) -> bool {
         false
@@ -235,6 +240,11 @@ impl InputFormat {
     /// The extension that every file of the format has. Formats that can be streamed have no fixed one.
     pub fn fixed_extension(&self) -> Option<&'static str> {
         self.extensions.first().copied().filter(|_| self.decoding.needs_whole_file())
+    }
+
+    /// Whether a person can write a record of this format in an editor.
+    pub fn is_text(&self) -> bool {
+        self.decoding.is_text()
     }
 
     pub(crate) fn has_lines(&self) -> bool {

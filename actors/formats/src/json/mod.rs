@@ -100,6 +100,10 @@ impl DecodingFormat for JsonOptions {
         self.value_options.encoding
     }
 
+    fn is_text(&self) -> bool {
+        true
+    }
+
     fn line_options(&self) -> Option<&LineOptions> {
         if let Framing::Lines(lines) = &self.framing { Some(lines) } else { None }
     }

@@ -110,6 +110,10 @@ impl DecodingFormat for XlsxOptions {
         Ok(Box::new(text))
     }
 
+    fn is_text(&self) -> bool {
+        true
+    }
+
     fn line_options(&self) -> Option<&LineOptions> {
         self.table.line_options()
     }

@@ -44,6 +44,10 @@ impl Decoder for XmlDecoder<'_> {
             let document = elements.parse(raw.slice(*row), false).map_err(|error| errors.add(at, error)).ok()?;
             // The paths of a header start with the root element's name, like `records`.
             let is_envelope = matches!(role, Role::Header | Role::Trailer);
+            // Only an edit can put two elements into one record.
+            if !is_envelope && elements.children(document).nth(1).is_some() {
+                errors.add(at, RecordError::SeveralRecords);
+            }
             Some(Found::Node(elements.children(document).next().filter(|_| !is_envelope).unwrap_or(document)))
         };
         let roots = Vec::from_iter(rows.iter().enumerate().map(root));

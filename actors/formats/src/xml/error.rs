@@ -46,6 +46,8 @@ pub(crate) enum RecordError {
     NoKnownName,
     #[error("the record has another `{0}` inside it, which would be lost; add a field of the type list for it")]
     InnerRecord(String),
+    #[error("the text is not one record")]
+    SeveralRecords,
 }
 
 #[derive(Debug, thiserror::Error)]

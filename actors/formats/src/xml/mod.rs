@@ -141,6 +141,10 @@ impl DecodingFormat for XmlOptions {
         Ok(Box::new(DecodeReaderBytesBuilder::new().bom_sniffing(is_declared).utf8_passthru(true).build(input)))
     }
 
+    fn is_text(&self) -> bool {
+        true
+    }
+
     fn encoding(&self) -> Option<&'static Encoding> {
         self.value_options.encoding
     }

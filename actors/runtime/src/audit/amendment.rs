@@ -48,8 +48,7 @@ pub enum AmendRequest {
 #[derive(Clone)]
 pub(crate) enum NewContent {
     Fields(BTreeMap<String, String>),
-    Text(String),
-    Bytes(Vec<u8>),
+    Whole(Vec<u8>),
 }
 
 #[derive(Clone)]
@@ -72,10 +71,10 @@ impl EditRequest {
         let wrong = |why: &str| RequestError::BadQuery(why.to_owned());
         let content = match (self.fields.is_empty(), &self.raw, &self.raw_base64) {
             (false, None, None) => return Ok(NewContent::Fields(self.fields.clone())),
-            (true, Some(text), None) => NewContent::Text(text.clone()),
+            (true, Some(text), None) => NewContent::Whole(text.clone().into_bytes()),
             (true, None, Some(encoded)) => {
                 let bytes = base64::engine::general_purpose::STANDARD.decode(encoded);
-                NewContent::Bytes(bytes.map_err(|error| wrong(&format!("`raw_base64` is not Base64: {error}")))?)
+                NewContent::Whole(bytes.map_err(|error| wrong(&format!("`raw_base64` is not Base64: {error}")))?)
             }
             _ => return Err(wrong("give exactly one of `fields`, `raw` and `raw_base64`")),
         };

@@ -6,7 +6,7 @@ use millrace_checkpoint::{AppStore, Edit, Held, HeldField, HeldKey, HeldKind, He
 use millrace_connectors::api::Payload;
 use millrace_connectors::fault::Fault;
 use millrace_formats::value::{excerpt, parse_column};
-use millrace_formats::{Field, FieldEditError, MAX_RECORD_BYTES, Schema, copy_text};
+use millrace_formats::{Field, FieldEditError, MAX_RECORD_BYTES, Schema, copy_text, saved_record};
 use millrace_lookup::Keys;
 use millrace_operators::held_values;
 
@@ -37,7 +37,7 @@ enum Refusal {
     BadValue { field: String, why: String },
     #[error("a step has emitted this row, so it has no raw text; change its fields")]
     NoRaw,
-    #[error("the new text must be one record, without a line end")]
+    #[error("the new text must be one record, on one line")]
     SeveralLines,
     #[error("a row for this table has {0} values, with tabs between them")]
     NotATableRow(usize),
@@ -125,13 +125,16 @@ fn edit(app: &AppPlan, held: &Held, record: &HeldRecord, order: &EditOrder) -> R
     let mut values = record.values.0.clone();
     let sink =
         |name: &str| app.sinks.iter().find(|sink| sink.name == name).ok_or(Refusal::Gone(format!("the sink `{name}`")));
+    let decoding = || {
+        let name = &held.origin.source;
+        let source = app.source_named(name).ok_or_else(|| Refusal::Gone(format!("the source `{name}`")));
+        source.map(|source| &app.sources[source].decoding)
+    };
     let after = match (&order.content, &*held.kind) {
         (NewContent::Fields(new), HeldKind::Rows { fields, .. }) => edit_values(app, fields, &mut values, new)?,
         (_, HeldKind::Rows { .. }) => return Err(Refusal::NoRaw),
         (NewContent::Fields(new), HeldKind::Records) => {
-            let name = &held.origin.source;
-            let source = app.source_named(name).ok_or_else(|| Refusal::Gone(format!("the source `{name}`")))?;
-            let decoding = &app.sources[source].decoding;
+            let decoding = decoding()?;
             new.iter().try_fold(record.raw.clone(), |raw, (name, value)| {
                 decoding.with_field(&held.preamble, &raw, name, value)
             })?
@@ -139,12 +142,11 @@ fn edit(app: &AppPlan, held: &Held, record: &HeldRecord, order: &EditOrder) -> R
         (NewContent::Fields(new), HeldKind::Refused { sink: name, .. }) => {
             edit_table_row(sink(name)?, &record.raw, new)?
         }
-        // A format of lines might read the first line, and ignore the others.
-        (NewContent::Text(text), _) if text.contains(['\n', '\r']) && !record.raw.contains(&b'\n') => {
-            return Err(Refusal::SeveralLines);
+        (NewContent::Whole(new), HeldKind::Records) if decoding()?.format().is_text() => text_record(new, &record.raw)?,
+        (NewContent::Whole(new), HeldKind::Refused { sink: name, .. }) if sink(name)?.payload == Payload::TableRows => {
+            text_record(new, &record.raw)?
         }
-        (NewContent::Text(text), _) => text.clone().into_bytes(),
-        (NewContent::Bytes(bytes), _) => bytes.clone(),
+        (NewContent::Whole(new), _) => new.clone(),
     };
     if let HeldKind::Refused { sink: name, .. } = &*held.kind {
         check_refused_row(sink(name)?, &after)?;
@@ -153,6 +155,13 @@ fn edit(app: &AppPlan, held: &Held, record: &HeldRecord, order: &EditOrder) -> R
         return Err(Refusal::Size);
     }
     Ok(Edit { series: held.series(), position: record.position(), before: record.raw.clone(), after, values })
+}
+
+fn text_record(saved: &[u8], old: &[u8]) -> Result<Vec<u8>, Refusal> {
+    let new = saved_record(saved);
+    let has_line_end = |text: &[u8]| text.iter().any(|byte| b"\r\n".contains(byte));
+    // A format of lines might read the first line, and ignore the others.
+    if has_line_end(&new) && !has_line_end(old) { Err(Refusal::SeveralLines) } else { Ok(new) }
 }
 
 fn position_in(schema: &Schema, name: &str) -> Result<usize, FieldEditError> {
