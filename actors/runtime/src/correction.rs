@@ -72,7 +72,7 @@ impl CorrectionDirectory {
         write().doing("write", &self.ledger())
     }
 
-    /// The rerun's entries, oldest first. There are none if the correction has expired, or was lost in a restore.
+    /// The rerun's entries, oldest first. There are none if the correction has expired.
     pub(crate) fn read_ledger(&self) -> Result<Vec<LedgerEntry>, Fault> {
         let bytes = if_present(fs::read(self.ledger())).doing("read", &self.ledger())?.unwrap_or_default();
         let mut rest = &bytes[..];
@@ -136,6 +136,13 @@ impl CorrectionDirectory {
         }
         remove_tree(&moving)
     }
+}
+
+/// The folders with the ledgers and the trails of the corrections before `next_unit`. Their files no longer change, and
+/// belong into every backup and history.
+pub(crate) fn lasting_folders(corrections: &Path, next_unit: u64) -> Result<Vec<PathBuf>, Fault> {
+    let committed = snapshots::list(corrections)?.into_iter().filter(|found| found.unit < next_unit);
+    Ok(committed.flat_map(|found| [CorrectionDirectory(found.path.clone()).trail(), found.path]).collect())
 }
 
 /// Finishes on disk the corrections that have committed. Deletes those that never will, and those that have expired.

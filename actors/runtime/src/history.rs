@@ -17,12 +17,16 @@ use millrace_history::{AppShipper, FilePlaces, History, abandon, set_shipping};
 use crate::errors::StartError;
 use crate::lookup_manager::Catalog;
 use crate::plan::AppPlan;
-use crate::state_paths;
+use crate::{correction, state_paths};
 
 pub(crate) fn file_places(app: Arc<AppPlan>, state: &Path) -> FilePlaces {
+    let trail = state_paths::trail(state, &app.name);
+    let corrections = state_paths::corrections(state, &app.name);
+    let folders =
+        move |next_unit| Ok([vec![trail.clone()], correction::lasting_folders(&corrections, next_unit)?].concat());
     FilePlaces {
         database: state_paths::app_database(state, &app.name),
-        folders: state_paths::SHIPPED_FOLDERS,
+        folders: Box::new(folders),
         scratch: paths::scratch(state),
         app,
     }

@@ -7,11 +7,6 @@ use millrace_connectors::paths;
 
 use crate::plan::{AppPlan, Shard};
 
-const TRAIL: &str = "trail";
-/// The folders in the directory of an app's database that go to its history. A file in them may grow or be deleted, and
-/// only recovery may cut it. What a commit names must be written before the commit, and deleted only after a later one.
-pub(crate) const SHIPPED_FOLDERS: &[&str] = &[TRAIL];
-
 /// The directory of the listeners' journal. A shard's is on the shared file system, where the next node to run it finds
 /// it.
 pub fn listener_journal(app: &AppPlan, state: &Path) -> PathBuf {
@@ -54,7 +49,7 @@ pub(crate) fn corrections(state: &Path, app: &str) -> PathBuf {
 }
 
 pub fn trail(state: &Path, app: &str) -> PathBuf {
-    app_database(state, app).join(TRAIL)
+    app_database(state, app).join("trail")
 }
 
 /// Where a backup has the app's spools.

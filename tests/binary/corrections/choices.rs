@@ -75,7 +75,9 @@ fn a_change_that_may_not_be_the_correction_must_be_named() {
     assert_eq!(report(&site, "--old-lookups --leave copy --apply")["unit"], json!(null));
 
     site.edit("[id, charge]", "[id, zone, charge]");
-    assert_says(&refused("--old-lookups --edited-app --dry-run"), "had other columns in unit 1");
+    let said = refused("--old-lookups --edited-app --dry-run");
+    assert_says(&said, "had other columns in unit 1");
+    assert_says(&said, "and now is `zone: text`");
 }
 
 #[test]
@@ -102,7 +104,7 @@ fn rows_that_were_not_kept_are_made_again_if_the_app_is_the_same() {
     site.write("app.yaml", RATED);
     report(&site, "--file 1.csv --lookup tariffs --apply");
     assert_eq!(charges(&site), [500, 1000, 3000, 4000]);
-    // A restore brings back neither the trail nor the ledger of a correction.
+    // The trail and the ledger of a correction can be made again too.
     std::fs::remove_dir_all(site.path("state/apps/app/corrections")).unwrap();
     report(&site, "--lookup tariffs --apply");
     assert_eq!(charges(&site), [500, 1000, 1500, 2000, 500]);

@@ -73,6 +73,39 @@ fn a_story_ends_with_each_correction_that_has_changed_the_record() {
     let of_corrections = |path: &std::path::PathBuf| path.to_str().unwrap().contains("000000000004/trail/");
     trails.filter(of_corrections).for_each(|path| fs::remove_file(path).unwrap());
     assert_eq!(story(&site, "id=1")[1..], ["corrected 4: unknown"]);
+    fs::remove_dir_all(site.path("state/apps/app/corrections")).unwrap();
+    correct(&site, "de,1\nuk,8\nfr,7\nus,9", "third");
+    assert!(!story(&site, "id=1")[1..].concat().contains("row"), "no correction has sent a row of this call");
+}
+
+#[test]
+fn a_restore_brings_back_what_the_corrections_have_done() {
+    for has_history in [true, false] {
+        let section = if has_history { "history: { store: { directory: history } }\n" } else { "" };
+        let site = Site::new(&format!("{RATED}{section}"));
+        fs::create_dir(site.path("history")).unwrap();
+        site.write("tariffs.csv", "zone,price\nde,1\nuk,2\nfr,3\n");
+        let calls = ["1,ann,de", "2,bob,uk", "3,cy,fr"].map(|call| format!("{call},2026-03-01 12:00:00,1\n"));
+        site.deliver("a.csv", format!("id,who,zone,at,minutes\n{}", calls.concat()));
+        site.run_once(0, "");
+        correct(&site, "de,4\nuk,2\nfr,3", "first");
+        let stories = || ["id=1", "id=2", "id=3"].map(|query| story(&site, query)[1..].to_vec());
+        let before = stories();
+        assert_eq!(before[0], ["corrected 2: reversed rows 1,1; taken daily; row rows 1,4"]);
+
+        if !has_history {
+            site.expect(0, "backup backup.tar --state state");
+        }
+        fs::remove_dir_all(site.path("state")).unwrap();
+        site.expect(0, if has_history { "restore app.yaml" } else { "restore backup.tar app.yaml" });
+        assert_eq!(stories(), before);
+
+        site.run_once(0, "");
+        correct(&site, "de,4\nuk,5\nfr,3", "second");
+        let [first, second, third] = stories();
+        assert!(first == before[0] && second.len() == 1 && third.is_empty(), "{first:?} {second:?} {third:?}");
+        assert_says(&second[0], "reversed rows 2,2; taken daily; row rows 2,5");
+    }
 }
 
 #[test]

@@ -60,8 +60,9 @@ fn list(round: Round, has_output: bool) -> Result<BTreeMap<GrowingFile, Version>
         let staging = names.map(|name| GrowingFile::Staging(name.into_vec()));
         files.extend(staging.filter(|file| file.has_refusals() || paths::is_spool(file.name().as_os_str().as_bytes())));
     }
-    for folder in places.folders.iter().map(Path::new) {
-        let names = entries(&places.database.join(folder))?.into_iter().map(|entry| entry.file_name());
+    for folder in (places.folders)(round.next_unit)? {
+        let names = entries(&folder)?.into_iter().map(|entry| entry.file_name());
+        let folder = folder.strip_prefix(&places.database).expect("the folders are below the database's directory");
         let names = names.filter(|name| !name.as_bytes().starts_with(b"."));
         files.extend(names.map(|name| GrowingFile::State(folder.join(name).into_os_string().into_vec())));
     }

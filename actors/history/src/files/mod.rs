@@ -31,13 +31,17 @@ pub use index::has_output_files;
 pub use restore::RestoredFiles;
 pub(crate) use restore::restore;
 
+/// Lists the folders below the database's directory that the units below a number need. A file in them may grow or be
+/// deleted, and only recovery may cut it. What a commit names must be written before the commit, and deleted only after
+/// a later one. Names that start with a dot are left out.
+type Folders = dyn Fn(u64) -> Result<Vec<PathBuf>, Fault> + Send + Sync;
+
 /// Where an app has its files.
 pub struct FilePlaces {
     pub app: Arc<dyn AppView>,
-    /// The directory of the app's database, and the folders in it whose files only grow. Names that start with a dot are
-    /// left out.
+    /// The directory of the app's database.
     pub database: PathBuf,
-    pub folders: &'static [&'static str],
+    pub folders: Box<Folders>,
     pub scratch: PathBuf,
 }
 

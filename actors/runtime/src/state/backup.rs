@@ -1,5 +1,5 @@
-//! A backup is a tar file of the state's databases, trails and spools. Its last entry is a manifest with the hash of
-//! every other file.
+//! A backup is a tar file of the state's databases, trails, corrections and spools. Its last entry is a manifest with
+//! the hash of every other file.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -19,7 +19,7 @@ use tempfile::TempDir;
 use super::unpacked::{Unpacked, apps_in, scratch_state};
 use crate::errors::StartError;
 use crate::trail::{self, CommittedFile};
-use crate::{numbering, spool, state_paths};
+use crate::{correction, numbering, spool, state_paths};
 
 const FORMAT_VERSION: u32 = 1;
 const MANIFEST: &str = "manifest.json";
@@ -95,6 +95,16 @@ impl Backup {
         state_paths::lookup_database(self.copies.path())
     }
 
+    /// Adds the first `length` bytes of a file below `state`.
+    fn link(&mut self, state: &Path, file: &Path, length: u64) -> Result<(), Fault> {
+        let path = file.strip_prefix(state).expect("the file is below the state").to_owned();
+        let copy = self.copies.path().join(&path);
+        ensure_path(copy.parent().unwrap_or(&copy))?;
+        fs::hard_link(file, &copy).doing("link", file)?;
+        self.growing.push(GrowingFile { path, open: None, length });
+        Ok(())
+    }
+
     /// No commit may be in progress. With the app's `output` directory, the backup gets its gathered rows too.
     pub(crate) fn add_app(
         &mut self,
@@ -105,11 +115,18 @@ impl Backup {
     ) -> Result<(), Fault> {
         store.database().copy_to(&state_paths::app_database(self.copies.path(), app))?;
         let top = Path::new("");
-        for CommittedFile { name, length, .. } in trail::committed_files(&state_paths::trail(state, app), store)? {
-            let path = state_paths::trail(top, app).join(name);
-            ensure_path(&state_paths::trail(self.copies.path(), app))?;
-            fs::hard_link(state.join(&path), self.copies.path().join(&path)).doing("link", &state.join(&path))?;
-            self.growing.push(GrowingFile { path, open: None, length });
+        let trail = state_paths::trail(state, app);
+        for CommittedFile { name, length, .. } in trail::committed_files(&trail, store)? {
+            self.link(state, &trail.join(name), length)?;
+        }
+        for folder in correction::lasting_folders(&state_paths::corrections(state, app), store.next_unit()?)? {
+            for entry in if_present(fs::read_dir(&folder)).doing("list", &folder)?.into_iter().flatten() {
+                let entry = entry.doing("list", &folder)?;
+                let metadata = entry.metadata().doing("look at", &entry.path())?;
+                if metadata.is_file() {
+                    self.link(state, &entry.path(), metadata.len())?;
+                }
+            }
         }
         for (spool, length) in
             output.map(|output| spool::committed_files(output, store)).transpose()?.unwrap_or_default()

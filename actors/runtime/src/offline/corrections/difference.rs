@@ -10,6 +10,7 @@ use std::path::Path;
 use arrow_array::ArrayRef;
 use millrace_checkpoint::{Access, Database, Purpose, StoreError, Writes, codec};
 use millrace_connectors::disk::ensure_path;
+use millrace_formats::{Field, Schema};
 use millrace_lookup::{Keys, key_hash};
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
@@ -49,6 +50,18 @@ pub(super) struct Difference<'a> {
     doubtful_keys: HashSet<u64>,
 }
 
+fn first_difference(old: &Schema, new: &Schema) -> String {
+    let at = old.fields.iter().zip(&new.fields).take_while(|(old, new)| old == new).count();
+    let [old, new] = [old, new].map(|schema| {
+        let shown = |Field { name, ty, not_null, .. }: &Field| {
+            format!("`{name}: {ty}{}`", if *not_null { " not null" } else { "" })
+        };
+        schema.fields.get(at).map_or_else(|| "missing".to_owned(), shown)
+    });
+    let now = if old == new { "has other options".to_owned() } else { format!("is {new}") };
+    format!("column {} was {old}, and now {now}", at + 1)
+}
+
 /// Passes each row of the sink in these units to `visit`: its unit, its key and its values, both encoded.
 fn visit_rows(
     (sink, options): (&SinkPlan, &Corrections),
@@ -60,9 +73,12 @@ fn visit_rows(
     while let Some(batch) = batches.next_batch()? {
         if *batch.schema != sink.schema {
             return Err(StartError::Unfit(format!(
-                "the sink `{}` had other columns in unit {}, so its rows cannot be reversed\n    \
-                 help: select later units, or put the columns back as they were",
-                sink.name, batch.unit
+                "the sink `{}` had other columns in unit {}, so its rows cannot be reversed: {}\n    \
+                 help: select later units, or put the columns back as they were. A CAST keeps the type of a column \
+                 whose formula has changed",
+                sink.name,
+                batch.unit,
+                first_difference(&batch.schema, &sink.schema)
             )));
         }
         let count = batch.columns[0].len();

@@ -98,6 +98,10 @@ pub(super) fn corrected(
     all_before: &[RecordEvent],
     rerun: Vec<RecordEvent>,
 ) -> Option<Vec<RecordEvent>> {
+    // Without the old rows, nothing tells which of the rerun's rows were sent.
+    if all_before.contains(&RecordEvent::Unknown) {
+        return Some(vec![RecordEvent::Unknown]);
+    }
     // A sink that has got no corrections still has its old rows.
     let is_left =
         |event: &RecordEvent| matches!(event, RecordEvent::Row { sink, .. } if !correction.sinks.contains_key(sink));
