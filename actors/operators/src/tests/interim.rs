@@ -86,6 +86,28 @@ fn an_edit_may_add_and_remove_interim_and_each_amount_still_comes_once() {
 }
 
 #[test]
+fn a_record_that_would_overflow_an_interim_row_is_rejected_whatever_was_edited() {
+    let [plain, daily] = ["", ", interim: 1d"].map(monthly);
+    let huge = |n: i64| n * 10_i64.pow(18);
+    let unit =
+        |day: u8, ns: &[i64]| Vec::from_iter(ns.iter().map(|n| format!("a,2026-03-0{day},{}", huge(*n)))).join(" ");
+    for memory in [0, 1 << 30] {
+        for edited in [&plain, &daily] {
+            let mut rig = Rig::on_state(&plain, Arc::default(), memory);
+            assert_eq!(rig.unit(&unit(2, &[8])), NOTHING);
+            rig.restart(&daily);
+            assert_eq!(rig.unit(&unit(3, &[1])), [format!("o: a,{}", huge(9))]);
+            rig.restart(edited);
+            assert_eq!(rig.unit(&unit(3, &[1, -7])), ["expression: 1"], "the window's sum would overflow");
+            assert_eq!(rig.unit(&unit(3, &[-5, -2, -1])), ["expression: 1", "expression: 3"], "the next row's would");
+            rig.restart(edited);
+            assert_eq!(rig.unit(&unit(3, &[-1, 1])), ["expression: 1"]);
+            assert_eq!(rig.end(true), [format!("o: a,{}", huge(-8))]);
+        }
+    }
+}
+
+#[test]
 fn windows_of_arrival_give_interim_rows_by_the_clock_and_only_after_a_change() {
     let mut rig = Rig::new(&monthly(", interim: 1h").replace("time: at", "time: arrival()"));
     assert_eq!(rig.unit("a,,1 b,,2"), ["o: a,1", "o: b,2"]);

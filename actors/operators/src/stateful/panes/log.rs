@@ -49,7 +49,23 @@ impl PaneLog {
         Ok(())
     }
 
-    /// Adds the record. If that would make a value overflow, it returns the reason instead.
+    /// Gives out the totals, if records whose loads add up to `load` could make them overflow.
+    pub(super) fn take_totals(
+        &mut self,
+        load: f64,
+        storage: &CellStorage<Summary>,
+    ) -> Result<Option<Totals>, StoreError> {
+        self.add_load(load, storage)?;
+        Ok(self.totals.take())
+    }
+
+    /// Call it after writing the records. Their load counts again, since a compaction in between forgets it.
+    pub(super) fn return_totals(&mut self, load: f64, totals: Option<Totals>) {
+        self.load += load;
+        self.totals = totals;
+    }
+
+    /// Adds the record, also to `of_copy`. If a value of either would overflow, it returns the reason instead.
     #[inline]
     pub(super) fn add<'l>(
         &mut self,
@@ -57,20 +73,24 @@ impl PaneLog {
         key: &[u8],
         added: &Contributions,
         position: usize,
+        of_copy: Option<&mut Totals>,
     ) -> Result<Option<&'l str>, StoreError> {
-        if let Some(totals) = &mut self.totals {
+        let watched = [self.totals.as_mut(), of_copy];
+        if watched.iter().any(Option::is_some) {
             let hash = key_hash(key);
             let numbers = added.numbers(position);
-            let overflowing = match totals.table.find(hash, key) {
+            let overflowing = watched.iter().flatten().find_map(|totals| match totals.table.find(hash, key) {
                 Some(entry) => {
                     layout.overflowing(totals.numbers(entry), numbers, totals.strings(entry), added.strings(position))
                 }
                 None => layout.overflowing_for_row(&layout.empty(), added, position),
-            };
+            });
             if overflowing.is_some() {
                 return Ok(overflowing);
             }
-            totals.add(hash, key, numbers, added.strings(position))?;
+            for totals in watched.into_iter().flatten() {
+                totals.add(hash, key, numbers, added.strings(position))?;
+            }
         }
         self.write(key, added, position);
         Ok(None)

@@ -39,22 +39,30 @@ pub(super) fn push(
             layout.string_load(string, added.map(<[u8]>::len).sum())
         };
         let string_load = (0..layout.widths().1).map(string_load).fold(0.0, f64::max);
+        let run_load = load * run.positions.len() as f64 + string_load;
+        // Headroom covers any run of the records that the pane accepts. Without it, the copy needs its own check.
+        let mut of_copy = None;
+        if let Some(copy) = run.target.copy.as_ref().filter(|_| layout.headroom == 1) {
+            cells.with(copy, run.shard, |log, storage| {
+                of_copy = log.take_totals(run_load, storage)?;
+                Ok(())
+            })?;
+        }
         cells.with(&run.target.bucket, run.shard, |log, storage| {
-            log.add_load(load * run.positions.len() as f64 + string_load, storage)?;
+            log.add_load(run_load, storage)?;
             for position in input.positions(run) {
-                if let Some(why) = log.add(layout, keys.get(position), &added, position)? {
+                if let Some(why) = log.add(layout, keys.get(position), &added, position, of_copy.as_mut())? {
                     refusals.push(overflow(input.rows[position], why));
                 }
             }
             Ok(())
         })?;
-        // No check for overflow is needed: the layout's headroom covers any subset of the records that the pane has
-        // accepted.
         let Some(copy) = &run.target.copy else { continue };
         let is_taken =
             |at: &usize| refusals[earlier..].binary_search_by_key(&input.rows[*at], |refusal| refusal.row).is_err();
         cells.with(copy, run.shard, |log, _| {
             input.positions(run).filter(is_taken).for_each(|position| log.write(keys.get(position), &added, position));
+            log.return_totals(run_load, of_copy);
             Ok(())
         })?;
     }

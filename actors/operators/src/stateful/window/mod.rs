@@ -279,7 +279,7 @@ impl Window {
     /// How many panes of one key must be able to be added or subtracted without overflow.
     pub(super) fn headroom(&self) -> i64 {
         match (&self.timing.retention, self.per_key) {
-            (Retention::Panes(Panes { panes: 1, keep: None, interim: None, .. }), _) => 1,
+            (Retention::Panes(Panes { panes: 1, keep: None, .. }), _) => 1,
             (Retention::Panes(Panes { panes, .. }), _) => 2 * panes + 1,
             (_, Some(PerKeyWindow::Counted { size, every, .. })) if size > every => size / every + 1,
             _ => 1,
