@@ -23,7 +23,7 @@ import tracing
 import workload
 from other_formats import FORMATS
 from peers import PEERS
-from site_under_test import RATING, Run, Site
+from site_under_test import RATING, Run, Site, median
 
 REFERENCE_FILES = 100
 LARGE_FILES = 1000
@@ -33,10 +33,6 @@ IDLE_SECONDS = 60
 ONE_GIB = ("--set", "memory=1GiB")
 VARIANT_A = re.sub(r"context:.*?(?=sinks:)|  usage:\n    from.*?\]\n|    from: calls\n", "", RATING, flags=re.DOTALL)
 COPY = "name: copy\n" + RATING[RATING.index("sources:") : RATING.index("chain:")] + "sinks: { rows: {} }\n"
-
-
-def median(runs: list[Run]) -> Run:
-    return sorted(runs, key=lambda run: run.seconds)[len(runs) // 2]
 
 
 class Bench:

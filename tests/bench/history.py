@@ -7,20 +7,19 @@ import time
 from pathlib import Path
 
 import workload
-from site_under_test import RATING, Run, Site
+from site_under_test import RATING, Site, against_rating
 
 
 def cost(data: workload.Data, root: Path, runs: int, files: list[Path]) -> None:
     store = root.with_name("history")
     shipping = RATING + f"\nhistory: {{ store: {{ directory: '{store}' }} }}\n"
-    turns: dict[str, list[Run]] = {RATING: [], shipping: []}
-    for app in list(turns) * runs:
+
+    def new_site(app: str) -> Site:
         shutil.rmtree(store, ignore_errors=True)
         store.mkdir(parents=True)
-        site = Site(root, app, data.reference)
-        site.deliver(files)
-        turns[app].append(site.run("--flush"))
-    plain, shipped = (sorted(its, key=lambda run: run.seconds)[runs // 2] for its in turns.values())
+        return Site(root, app, data.reference)
+
+    plain, shipped, site = against_rating(shipping, new_site, files, runs)
     assert shipped.books == plain.books, shipped.books
     stored_mib = sum(file.stat().st_size for file in store.rglob("*") if file.is_file()) >> 20
     print(f"  without: {plain}\n  with: {shipped}, {shipped.rate / plain.rate:.0%} of the rate, {stored_mib} MiB stored")

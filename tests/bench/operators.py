@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import workload
-from site_under_test import RATING, Site
+from site_under_test import RATING, Site, median
 
 FILES = 100
 PART = {"call_id": "VARCHAR", "method": "VARCHAR", "imsi": "VARCHAR", "sent_at": "TIMESTAMP", "bytes": "BIGINT"}
@@ -168,7 +168,7 @@ def compare(data: workload.Data, scratch: Path, runs: int) -> None:
                 os.sync()
                 peers[name].append(peer(job, files, out))
                 assert rows is None or rows == digest(f"{out}/rows.csv"), f"{name} gives other rows for the {job.name}"
-        run = sorted(own, key=lambda run: run.seconds)[runs // 2]
+        run = median(own)
         print(f"  {job.name}: {run}")
         for name, took in ((name, statistics.median(times)) for name, times in peers.items()):
             print(f"    {name}: {took:.2f} s, which is {took / run.seconds:.2f} times as long", flush=True)

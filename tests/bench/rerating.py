@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import workload
-from site_under_test import HTTP, RATING, Run, Site
+from site_under_test import HTTP, RATING, Site, against_rating
 
 DAYS = 10
 VOICE = "zone, started_at, duration, charge]\n"
@@ -25,12 +25,7 @@ def mebibytes(files: list[Path], besides: list[Path]) -> int:
 
 
 def keeping(data: workload.Data, root: Path, runs: int, files: list[Path]) -> None:
-    turns: dict[str, list[Run]] = {RATING: [], CORRECTED: []}
-    for app in list(turns) * runs:
-        site = Site(root, app, data.reference)
-        site.deliver(files)
-        turns[app].append(site.run("--flush"))
-    plain, kept = (sorted(its, key=lambda run: run.seconds)[runs // 2] for its in turns.values())
+    plain, kept, _ = against_rating(CORRECTED, lambda app: Site(root, app, data.reference), files, runs)
     print(f"  without: {plain}\n  with: {kept}, {kept.rate / plain.rate:.0%} of the rate")
 
 

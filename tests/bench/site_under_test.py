@@ -31,6 +31,10 @@ class Run:
         return f"{self.seconds:.2f} s, {self.rate:,.0f} records/s, {self.cpu_seconds:.1f} s of CPU, {self.peak_mib} MiB"
 
 
+def median(runs: list[Run]) -> Run:
+    return sorted(runs, key=lambda run: run.seconds)[len(runs) // 2]
+
+
 def load_lookups(url: str, reference: Path) -> None:
     for segment, file in [("crm", "subscribers.csv"), ("tariff", "destinations.csv")]:
         body = (reference / file).read_bytes()
@@ -92,3 +96,13 @@ class Site:
     def state_mib(self) -> int:
         sizes = subprocess.run(["du", "-sm", "--apparent-size", self.root / "state/apps"], capture_output=True, check=False)
         return int(sizes.stdout.split()[0])
+
+
+def against_rating(app: str, new_site: Callable[[str], Site], files: list[Path], runs: int) -> tuple[Run, Run, Site]:
+    """Runs the reference job and `app` in turns. Returns the median run of each, and the site of the last run of `app`."""
+    turns: dict[str, list[Run]] = {RATING: [], app: []}
+    for its_app in list(turns) * runs:
+        site = new_site(its_app)
+        site.deliver(files)
+        turns[its_app].append(site.run("--flush"))
+    return median(turns[RATING]), median(turns[app]), site

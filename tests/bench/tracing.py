@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import workload
-from site_under_test import RATING, Run, Site
+from site_under_test import RATING, Site, against_rating
 
 TRACED = RATING + "\ntrace: { by: [calling], time: started_at }\n"
 RECORDS = 100_000_000
@@ -48,12 +48,7 @@ def trace(site: Site, *query: str) -> tuple[float, list[dict[str, Any]]]:
 
 
 def cost(data: workload.Data, root: Path, runs: int, files: list[Path]) -> None:
-    turns: dict[str, list[Run]] = {RATING: [], TRACED: []}
-    for app in list(turns) * runs:
-        site = Site(root, app, data.reference)
-        site.deliver(files)
-        turns[app].append(site.run("--flush"))
-    plain, traced = (sorted(its, key=lambda run: run.seconds)[runs // 2] for its in turns.values())
+    plain, traced, site = against_rating(TRACED, lambda app: Site(root, app, data.reference), files, runs)
     assert traced.books == plain.books, traced.books
     per_record = trail_bytes(site) / traced.books["read"]
     print(f"  without: {plain}\n  with: {traced}, {traced.rate / plain.rate:.0%} of the rate, {per_record:.0f} bytes a record")
