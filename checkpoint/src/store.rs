@@ -186,14 +186,11 @@ impl AppStore {
     /// The clock that decides what has expired. `now` is the wall clock, in microseconds.
     pub fn retention_clock(&self, now: i64) -> Result<RetentionClock, StoreError> {
         let head = self.head()?;
-        let mut last_commit = now;
-        if head.clock.is_none() {
-            self.ledger(u64::MAX, |entry| {
-                last_commit = entry.committed_at;
-                ControlFlow::Break(())
-            })?;
-        }
-        Ok(head.clock.unwrap_or(RetentionClock::starting_at(last_commit)).at(now, head.next_unit))
+        let clock = match *head.clock {
+            Some(clock) => clock,
+            None => RetentionClock::starting_at(self.last_entry()?.map_or(now, |entry| entry.committed_at)),
+        };
+        Ok(clock.at(now, head.next_unit))
     }
 
     /// Leaves the next `count` unit numbers unused.
@@ -266,6 +263,15 @@ impl AppStore {
     pub fn ledger(&self, last: u64, mut visit: impl FnMut(LedgerEntry) -> ControlFlow<()>) -> Result<(), StoreError> {
         let [first, last] = [self.head()?.oldest_unit, last].map(u64::to_be_bytes);
         self.database.scan_back(LEDGER, &first, &last, |value| codec::decode(value).map(&mut visit))
+    }
+
+    pub fn last_entry(&self) -> Result<Option<LedgerEntry>, StoreError> {
+        let mut last = None;
+        self.ledger(u64::MAX, |entry| {
+            last = Some(entry);
+            ControlFlow::Break(())
+        })?;
+        Ok(last)
     }
 
     pub fn note<T: for<'a> BorrowDecode<'a, Format>>(&self, key: &[u8]) -> Result<Option<T>, StoreError> {

@@ -7,7 +7,6 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Seek, SeekFrom, Write};
-use std::ops::ControlFlow;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -165,13 +164,8 @@ fn last_logged(path: &Path) -> io::Result<Option<u64>> {
 }
 
 /// The last unit in the ledger, which is 0 for a new state. `None` if all entries have expired.
-fn last_entry(store: &AppStore) -> Result<Option<u64>, StoreError> {
-    let mut last = (store.oldest_unit()? <= 1).then_some(0);
-    store.ledger(u64::MAX, |entry| {
-        last = Some(entry.unit);
-        ControlFlow::Break(())
-    })?;
-    Ok(last)
+fn last_unit(store: &AppStore) -> Result<Option<u64>, StoreError> {
+    Ok(store.last_entry()?.map(|entry| entry.unit).or((store.oldest_unit()? <= 1).then_some(0)))
 }
 
 /// Adds what a crash has kept out, and that a backup was restored. Call it before the mark moves on from `marked`.
@@ -185,7 +179,7 @@ pub fn catch_up(output: &Path, marked: u64, store: &AppStore) -> Result<(), Stor
     // The last line may be torn.
     let mut text = vec![b'\n'];
     store.database().ledger_of(logged + 1..last + 1, |entry| Line::of(&entry).write_to(&mut text))?;
-    if let Some(back_to) = last_entry(store)?.filter(|unit| *unit < last) {
+    if let Some(back_to) = last_unit(store)?.filter(|unit| *unit < last) {
         let restored = Some(Restored { after: logged.max(marked).max(back_to), back_to });
         Line { unit: last, input: None, lookups: Vec::new(), restored }.write_to(&mut text);
     }
@@ -229,7 +223,7 @@ pub fn since(backup: &AppStore, output: &Path, marked: Option<u64>) -> Result<Re
     // The mark may lack only the units that were not finished.
     let finished = backup.unfinished()?.first().map_or(reached, |entry| entry.unit - 1);
     let Some(marked) = marked.filter(|marked| *marked >= finished) else { return Ok(Err(UnknownUnits::Lost)) };
-    let last_entry = last_entry(backup)?.unwrap_or(reached);
+    let last_in_backup = last_unit(backup)?.unwrap_or(reached);
     let mut later = LaterUnits::default();
     let mut returned = Vec::new();
     let mut taken_back = None;
@@ -240,7 +234,7 @@ pub fn since(backup: &AppStore, output: &Path, marked: Option<u64>) -> Result<Re
         }
         reached = unit;
         if let Some(Restored { back_to, .. }) = restored {
-            taken_back = taken_back.or(Some(back_to).filter(|unit| *unit < last_entry));
+            taken_back = taken_back.or(Some(back_to).filter(|unit| *unit < last_in_backup));
             returned = joined(std::mem::take(&mut later.inputs), std::mem::take(&mut returned));
         }
         later.inputs.extend(input.map(|input| LoggedInput { unit, ..input }));

@@ -36,7 +36,7 @@ pub struct TracedValues {
     pub batch: Batch,
 }
 
-/// The rows that a `dedup` has checked.  The batches have no columns.
+/// The rows that a `dedup` has checked. The batches have no columns.
 pub struct CheckedKeys {
     pub step: Arc<str>,
     pub new: Batch,

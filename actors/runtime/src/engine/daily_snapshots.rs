@@ -32,15 +32,6 @@ fn begin_day(Shared { app, store, resources, .. }: &Shared, now: i64) -> Result<
     correction::tidy(app, state, store, now)
 }
 
-fn last_commit(store: &AppStore) -> Result<Option<i64>, Fault> {
-    let mut time = None;
-    store.ledger(u64::MAX, |entry| {
-        time = Some(entry.committed_at);
-        ControlFlow::Break(())
-    })?;
-    Ok(time)
-}
-
 /// Whether a step has been added, changed or reset since the last unit that ran the steps. No earlier snapshot fits then.
 fn has_other_steps(store: &AppStore) -> Result<bool, Fault> {
     let slots = BTreeSet::from_iter(store.slots().map(|(_, slot)| slot));
@@ -66,7 +57,10 @@ impl DailySnapshots {
         let today = day_of(app, now);
         let is_due = match self.last_day.replace(today) {
             Some(earlier) => earlier != today,
-            None => last_commit(store)?.is_some_and(|time| day_of(app, time) != today) || has_other_steps(store)?,
+            None => {
+                store.last_entry()?.is_some_and(|entry| day_of(app, entry.committed_at) != today)
+                    || has_other_steps(store)?
+            }
         };
         if is_due && let Err(fault) = begin_day(shared, now) {
             // A rerun then starts from the day before, which is no reason to stop billing.

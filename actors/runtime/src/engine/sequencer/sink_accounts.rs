@@ -1,7 +1,5 @@
 //! Keeps each sink's account: the rows that it receives, gathers and writes, with the measures in its own columns.
 
-use std::ops::ControlFlow;
-
 use millrace_checkpoint::{Account, AppStore, Line, Movement, Postings, StoreError, Sums, Tally};
 
 use crate::plan::{AppPlan, SinkPlan};
@@ -13,11 +11,7 @@ pub(super) fn gathered_sums(
     store: &AppStore,
     gathered: &[Option<Gathered>],
 ) -> Result<Vec<Sums>, StoreError> {
-    let mut last = Postings::default();
-    store.ledger(u64::MAX, |entry| {
-        last = entry.postings.0.unwrap_or_default();
-        ControlFlow::Break(())
-    })?;
+    let last = store.last_entry()?.and_then(|entry| entry.postings.0).unwrap_or_default();
     let sums = |(sink, gathered): (&SinkPlan, &Option<Gathered>)| {
         let account = Account::Sink(sink.name.clone());
         last.total(|line: &Line| gathered.is_some() && line.account == account && line.movement == Movement::Closing)
