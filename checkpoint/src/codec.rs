@@ -6,7 +6,8 @@ use std::ops::{Deref, DerefMut};
 
 use bincode::config::{Configuration, Limit, LittleEndian, Varint};
 use bincode::de::{BorrowDecoder, Decoder};
-use bincode::error::DecodeError;
+use bincode::enc::write::Writer;
+use bincode::error::{DecodeError, EncodeError};
 use bincode::{BorrowDecode, Decode, Encode};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -18,6 +19,8 @@ const FORMAT_VERSION: u8 = 2;
 
 /// The most that decoding one value may allocate. Writers cut their data into chunks far below it.
 const MAX_DECODED_BYTES: usize = 1 << 30;
+/// Most values fit, so they are allocated once.
+const SMALL_VALUE_BYTES: usize = 64;
 
 const CONFIG: Configuration<LittleEndian, Varint, Limit<MAX_DECODED_BYTES>> = bincode::config::standard().with_limit();
 
@@ -57,9 +60,22 @@ impl<T> DerefMut for Added<T> {
     }
 }
 
+/// Always leaves room for the checksum, so that appending it does not copy a large value once more.
+struct Body<'a>(&'a mut Vec<u8>);
+
+impl Writer for Body<'_> {
+    #[inline]
+    fn write(&mut self, bytes: &[u8]) -> Result<(), EncodeError> {
+        self.0.reserve(bytes.len() + size_of::<u64>());
+        self.0.extend_from_slice(bytes);
+        Ok(())
+    }
+}
+
 fn encode_as<T: Encode + ?Sized>(version: u8, value: &T) -> Vec<u8> {
-    let mut bytes = vec![version];
-    bincode::encode_into_std_write(value, &mut bytes, CONFIG).expect("plain data always encodes into memory");
+    let mut bytes = Vec::with_capacity(SMALL_VALUE_BYTES);
+    bytes.push(version);
+    bincode::encode_into_writer(value, Body(&mut bytes), CONFIG).expect("plain data always encodes into memory");
     let checksum = xxh3_64(&bytes);
     bytes.extend_from_slice(&checksum.to_le_bytes());
     bytes

@@ -1,6 +1,7 @@
 //! One app's database: its commits, its ledger and its connector state.
 
 use parking_lot::Mutex;
+use std::collections::HashSet;
 use std::ops::{ControlFlow, Range};
 use std::path::Path;
 use std::time::Duration;
@@ -83,6 +84,17 @@ fn duplicate_keys(entry: &LedgerEntry) -> impl Iterator<Item = Vec<u8>> {
         let by_content = entry.digest().map(|digest| [DIGESTS, &digest].concat());
         by_content.into_iter().chain([name_key(&input.source, &input.name)])
     })
+}
+
+/// The changes to the steps' state, in order, without those that a later change of the same key replaces.
+fn last_changes<'c>(commits: &'c [Commit]) -> impl Iterator<Item = (&'c str, &'c Change)> {
+    let all = commits.iter().flat_map(|commit| &commit.state);
+    let all = all.flat_map(|StepChanges { step, changes }| changes.iter().map(move |change| (step.as_str(), change)));
+    let mut seen = HashSet::new();
+    let is_last = |(step, change): &(&'c str, &'c Change)| {
+        commits.len() == 1 || matches!(change, Change::DeleteRange { .. }) || seen.insert((*step, change.key()))
+    };
+    Vec::from_iter(all.rev().filter(is_last)).into_iter().rev()
 }
 
 /// What a [`crate::Shipper`] must know of an app's database.
@@ -314,7 +326,7 @@ impl AppStore {
         }
         let mut clock = self.retention_clock(first.entry.committed_at)?;
         self.expire(&mut head, &clock, commits.len() + EXPIRED_PER_COMMIT, &mut writes)?;
-        for Commit { entry, state, notes, .. } in commits {
+        for Commit { entry, notes, .. } in commits {
             assert_eq!(entry.unit, head.next_unit, "units commit in order, without gaps");
             assert!(entry.balances(), "the books do not balance: {entry:?}");
             clock = clock.at(entry.committed_at, entry.unit);
@@ -328,9 +340,9 @@ impl AppStore {
             duplicate_keys(entry).for_each(|key| writes.put(&key, &entry.unit));
             writes.files.extend(entry.digest().map(|digest| (digest, entry.unit)));
             notes.iter().for_each(|change| self.database.stage(&mut writes, Family::Default, NOTES, change));
-            for StepChanges { step, changes } in state {
-                self.stage(&mut writes, &self.steps[step], changes);
-            }
+        }
+        for (step, change) in last_changes(commits) {
+            self.stage(&mut writes, &self.steps[step], std::slice::from_ref(change));
         }
         *head.clock = Some(clock);
         writes.put(HEAD, &head);

@@ -21,6 +21,11 @@ pub fn key_hash(key: &[u8]) -> u64 {
     xxh3_64(key)
 }
 
+/// Prefetches a slice. Reading it once in order is much faster than the first reads at random.
+pub fn warm_slice<T: Copy>(values: &[T]) {
+    values.iter().step_by((CACHE_LINE / size_of::<T>()).max(1)).for_each(|value| _ = black_box(*value));
+}
+
 /// A record's position. It stays valid as the table grows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Entry(usize);
@@ -64,7 +69,8 @@ impl KeyTable {
         Self { slots: vec![0; slots_for(expected_keys)], records: Vec::new(), payload_bytes, count: 0 }
     }
 
-    pub(crate) fn with_room_for(self, keys: usize, key_bytes: usize) -> Self {
+    #[must_use]
+    pub fn with_room_for(self, keys: usize, key_bytes: usize) -> Self {
         Self { records: Vec::with_capacity(keys * (LENGTH_BYTES + self.payload_bytes) + key_bytes), ..self }
     }
 
@@ -80,6 +86,11 @@ impl KeyTable {
         size_of_val(&self.slots[..]) + self.records.capacity()
     }
 
+    /// Like [`Self::memory`], without the room for further records, which no page backs yet.
+    pub(crate) fn used_memory(&self) -> usize {
+        size_of_val(&self.slots[..]) + self.records.len()
+    }
+
     #[inline]
     fn home(&self, hash: u64) -> usize {
         hash as usize & (self.slots.len() - 1)
@@ -91,13 +102,29 @@ impl KeyTable {
         black_box(hashes.iter().fold(0, |all, hash| all ^ self.warm_record(*hash)));
     }
 
+    /// Prefetches these records.
+    pub fn warm_entries(&self, entries: impl Iterator<Item = Entry>) {
+        black_box(entries.fold(0, |all, entry| all ^ self.warm_entry(entry)));
+    }
+
+    /// The record that a probe for this hash will most likely find.
     #[inline]
-    fn warm_record(&self, hash: u64) -> u64 {
+    pub fn likely(&self, hash: u64) -> Option<Entry> {
+        let slot = self.likely_slot(hash);
+        (slot != 0 && slot & !OFFSET_MASK == tag(hash)).then(|| Entry((slot & OFFSET_MASK) as usize - 1))
+    }
+
+    #[inline]
+    fn likely_slot(&self, hash: u64) -> u64 {
         let home = self.home(hash);
         let first = self.slots[home];
         let second = self.slots[(home + 1) & (self.slots.len() - 1)];
-        let slot = std::hint::select_unpredictable(first & !OFFSET_MASK == tag(hash), first, second);
-        self.warm_entry(Entry((slot & OFFSET_MASK).saturating_sub(1) as usize))
+        std::hint::select_unpredictable(first & !OFFSET_MASK == tag(hash), first, second)
+    }
+
+    #[inline]
+    fn warm_record(&self, hash: u64) -> u64 {
+        self.warm_entry(Entry((self.likely_slot(hash) & OFFSET_MASK).saturating_sub(1) as usize))
     }
 
     #[inline]

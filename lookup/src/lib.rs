@@ -35,7 +35,7 @@ pub use build::{Action, BuildError, Builder, GapTest, StoreRows};
 pub use compare::{Comparison, Contents};
 pub use definition::{Definition, Matching, Repeats, StoreDefinition, Validity};
 pub use flaws::{Flaw, FlawedRow, MAX_FLAWS};
-pub use key_table::{Entry, KeyTable, WARM_RUN, key_hash};
+pub use key_table::{Entry, KeyTable, WARM_RUN, key_hash, warm_slice};
 pub use keys::{Keys, first_block, low_bytes};
 pub use manifest::{Changes, Provenance, SourceLoad, Undone, VersionRecord};
 pub use probe::{Found, Probes};

@@ -8,12 +8,13 @@ use arrow_select::{interleave::interleave, take::take};
 use millrace_checkpoint::StoreError;
 use roaring::RoaringTreemap;
 
+use crate::cache::LayerKeys;
 use crate::item::{Item, depth, items};
 use crate::layer::Layer;
 use crate::version::Residents;
 use crate::{Keys, Matching, Repeats, StoreDefinition, Validity, Version, withdrawals};
 
-/// A key with more than a page of rows is not cached, so that a batch cannot collect much in memory.
+/// A key with more bytes of rows is not cached, so that a batch cannot collect much in memory.
 const MAX_CACHED_BYTES: usize = if cfg!(test) { 150 } else { 4 << 10 };
 
 #[derive(Clone, Copy)]
@@ -192,27 +193,21 @@ impl Version {
         mut offer: impl FnMut(usize, &Item),
     ) -> Result<(), StoreError> {
         let usage = self.usage(store);
-        let mut unknown = Vec::new();
-        let mut cache = usage.cache.lock();
-        for (probe, key) in keys.iter().enumerate() {
-            cache
-                .get(layer.id, key)
-                .map_or_else(|| unknown.push(probe), |block| items(block).for_each(|item| offer(probe, &item)));
-        }
-        drop(cache);
+        let cached = LayerKeys::new(layer.id, keys);
+        let offer_all = |probe, block: &[u8]| items(block).for_each(|item| offer(probe, &item));
+        let mut unknown = usage.cache.lock().get(&cached, offer_all);
         usage.disk_reads.fetch_add(unknown.len() as u64, Relaxed);
         let spans = Vec::from_iter(unknown.iter().map(|probe| [keys.get(*probe); 2]));
-        let mut blocks = vec![Vec::new(); spans.len()];
+        let mut blocks = vec![Vec::new(); keys.count()];
         layer.store(store).overlapping(&spans, |at, item| {
-            offer(unknown[at], item);
-            if blocks[at].len() <= MAX_CACHED_BYTES {
-                item.write(&mut blocks[at]);
+            let probe = unknown[at];
+            offer(probe, item);
+            if blocks[probe].len() <= MAX_CACHED_BYTES {
+                item.write(&mut blocks[probe]);
             }
         })?;
-        let mut cache = usage.cache.lock();
-        for ([key, _], block) in spans.iter().zip(&blocks).filter(|(_, block)| block.len() <= MAX_CACHED_BYTES) {
-            cache.put(layer.id, key, block);
-        }
+        unknown.retain(|probe| blocks[*probe].len() <= MAX_CACHED_BYTES);
+        usage.cache.lock().put(&cached, &mut unknown, &blocks);
         Ok(())
     }
 }

@@ -1,6 +1,6 @@
 //! An index of key spans, sorted by their low ends, that finds the spans which overlap a given one.
 
-use crate::Keys;
+use crate::{Keys, WARM_RUN, first_block};
 
 const NONE: u32 = u32::MAX;
 
@@ -38,7 +38,37 @@ impl Spans {
             let middle = start.midpoint(end);
             if self.lows.get(middle) <= high { start = middle + 1 } else { end = middle }
         }
-        let mut next = (end as u32).wrapping_sub(1);
+        self.reaching(end, low)
+    }
+
+    /// Like [`Self::overlapping`] for each of `spans`, and faster where the index exceeds the processor's cache.
+    pub(crate) fn overlapping_each(&self, spans: &[[&[u8]; 2]]) -> impl Iterator<Item = impl Iterator<Item = usize>> {
+        let of_run = |run| self.count_begun(run).into_iter().zip(run);
+        spans.chunks(WARM_RUN).flat_map(of_run).map(|(begun, [low, _])| self.reaching(begun, low))
+    }
+
+    /// For each of `spans`, how many begin by its end. All take each step of their binary searches together, so that
+    /// their cache misses overlap.
+    fn count_begun(&self, spans: &[[&[u8]; 2]]) -> Vec<usize> {
+        let starts = Vec::from_iter(spans.iter().map(|[_, high]| u128::from_be_bytes(first_block(high))));
+        let mut counts = vec![0; spans.len()];
+        let mut undecided = self.wider.len();
+        while undecided > 0 {
+            let step = undecided.div_ceil(2);
+            for ((count, start), [_, high]) in counts.iter_mut().zip(&starts).zip(spans) {
+                let at = *count + step - 1;
+                let low = self.lows.start(at);
+                let has_begun = if low == *start { self.lows.get(at) <= *high } else { low < *start };
+                *count += step * usize::from(has_begun);
+            }
+            undecided -= step;
+        }
+        counts
+    }
+
+    /// Those of the first `count` spans that end at or after `low`, in descending order.
+    fn reaching(&self, count: usize, low: &[u8]) -> impl Iterator<Item = usize> {
+        let mut next = (count as u32).wrapping_sub(1);
         std::iter::from_fn(move || {
             while next != NONE && self.highs.get(next as usize) < low {
                 next = self.wider[next as usize];

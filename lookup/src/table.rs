@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use bincode::{Decode, Encode};
-use millrace_checkpoint::{StoreError, Writes, codec};
+use millrace_checkpoint::{Purpose, StoreError, Writes, codec};
 
 use crate::handle::DatabaseHandle;
 use crate::item::{Item, items};
@@ -14,10 +14,10 @@ use crate::sort::Blocks;
 use crate::spans::Spans;
 
 /// A probe reads one page of a store, so such a page has the smallest size that still goes to a blob file.
-const STORE_PAGE_BYTES: usize = if cfg!(test) { 100 } else { 4 << 10 };
+const STORE_PAGE_BYTES: usize = if cfg!(test) { 100 } else { Purpose::Lookups.min_blob_bytes() };
 /// Only loads read whole rows, and larger pages have fewer fences.
-const ROW_PAGE_BYTES: usize = 4 * STORE_PAGE_BYTES;
-const FENCE_PAGE_BYTES: usize = 16 * STORE_PAGE_BYTES;
+const ROW_PAGE_BYTES: usize = if cfg!(test) { 400 } else { 16 << 10 };
+const FENCE_PAGE_BYTES: usize = 4 * ROW_PAGE_BYTES;
 const WRITE_BYTES: usize = 1 << 20;
 const PAGES_PER_GET: usize = 64;
 /// Bounds the memory of a search whose spans cover many pages.
@@ -103,8 +103,8 @@ impl Table {
     ) -> Result<(), StoreError> {
         let fences = self.fences()?;
         let mut wanted = Vec::new();
-        for (at, [low, high]) in spans.iter().enumerate() {
-            wanted.extend(fences.overlapping(low, high).map(|page| (page as u32, at)));
+        for (at, pages) in fences.overlapping_each(spans).enumerate() {
+            wanted.extend(pages.map(|page| (page as u32, at)));
             if wanted.len() < MAX_WANTED_PAGES && at + 1 < spans.len() {
                 continue;
             }

@@ -18,6 +18,7 @@ import lookups
 import nested
 import operators
 import rerating
+import shapes
 import streams
 import tracing
 import workload
@@ -65,6 +66,22 @@ class Bench:
         print(f"  millrace: {median(runs)}")
         for name, took in ((name, statistics.median(times)) for name, times in seconds.items()):
             print(f"  {name}: {took:.2f} s, which is {took / median(runs).seconds:.2f} times as long")
+
+    def state_written(self) -> None:
+        """The bytes of state that the reference job writes."""
+        shapes.state_written(self.site, self.data.files(REFERENCE_FILES))
+
+    def file_sizes(self) -> None:
+        """10 million records in files of 1,000, and 2 million in files of 100, beside the same in large files."""
+        shapes.file_sizes(self.site, self.data.files(REFERENCE_FILES), self.empty("shapes"), self.runs)
+
+    def critical_path(self) -> None:
+        """The time that no number of cores could shorten, with 32 chains and groups, for three sizes of files."""
+        shapes.critical_path(self.site, self.data.files(REFERENCE_FILES), self.empty("shapes"))
+
+    def sliding(self) -> None:
+        """Windows of ten minutes, an hour and a day that slide by the minute."""
+        shapes.sliding(self.site, self.empty("shapes"), self.runs)
 
     def large(self) -> None:
         """100 million records under a 1 GiB budget, restarts, and records that come again."""
@@ -277,7 +294,8 @@ def copy_by_script(site: Site) -> float:
 PARTS: dict[str, Callable[[Bench], None]] = {
     part.__name__.replace("_", "-"): part
     for part in [
-        Bench.reference, Bench.large, Bench.steady, Bench.tight, Bench.big_file, Bench.small_files, Bench.cores,
+        Bench.reference, Bench.state_written, Bench.file_sizes, Bench.critical_path, Bench.sliding,
+        Bench.large, Bench.steady, Bench.tight, Bench.big_file, Bench.small_files, Bench.cores,
         Bench.formats, Bench.containers, Bench.large_xml, Bench.operators, Bench.lookup_loads, Bench.lookup_reloads,
         Bench.lookup_disk, Bench.latency, Bench.postgres, Bench.cluster, Bench.takeover, Bench.trace, Bench.idle,
         Bench.history, Bench.corrections,
@@ -289,7 +307,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="ops/dev bench", description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; all by default")
     parser.add_argument("--runs", type=int, default=3, help="of which the median counts")
-    parser.add_argument("--peers", nargs="*", choices=list(PEERS), default=["clickhouse"])
+    parser.add_argument("--peers", nargs="*", choices=list(PEERS), default=["clickhouse", "flink"])
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--keep", type=Path, metavar="DIR", help="work here, and keep the generated input for next time")
     options = parser.parse_args()

@@ -74,4 +74,5 @@ mod supervision;
 mod surroundings;
 mod trace;
 mod uploads;
+mod widths;
 mod workload;

@@ -3,8 +3,8 @@
 use crate::site::{Site, assert_says, wait_for};
 
 /// Stitches by call, rates, totals by account, and puts the calls through each other stateful step.
-const CALLS: &str = "name: app
-params: { groups: 1, memory: 256MiB }
+pub(crate) const CALLS: &str = "name: app
+params: { chains: 2, groups: 1, memory: 256MiB }
 state: { memory: '${memory}' }
 sources:
   drop:
@@ -12,6 +12,7 @@ sources:
     schema: [call: int, account: int, kind: text, at: timestamp, seconds: int]
     max_rejects: 20%
 chain:
+  width: ${chains}
   steps:
     - reject: { when: seconds < 0, reason: negative }
     - { name: parts, punctuate: { when: call % 50 = 0 } }
@@ -44,14 +45,14 @@ sinks:
 ";
 
 /// Calls whose two parts may lie files apart, in either order. The third file has too many rejects.
-fn deliver_calls(site: &Site, files: usize) {
+pub(crate) fn deliver_calls(site: &Site, files: usize, calls_per_file: usize) {
     let mut random = fastrand::Rng::with_seed(1);
     let mut lines = vec![String::new(); files];
-    for call in 0..600 * files {
+    for call in 0..calls_per_file * files {
         let account = random.u32(..40);
         for kind in ["start", "stop"].into_iter().take(if random.u8(..20) == 0 { 1 } else { 2 }) {
-            let file = (call / 600 + random.usize(..2)).min(files - 1);
-            let minute = call / 10 + random.usize(..30);
+            let file = (call / calls_per_file + random.usize(..2)).min(files - 1);
+            let minute = call * 60 / calls_per_file + random.usize(..30);
             let seconds = if file == 2 && call % 2 == 0 { -1 } else { random.i32(0..900) };
             lines[file] +=
                 &format!("{call},{account},{kind},2026-03-01 {:02}:{:02}:00,{seconds}\n", minute / 60, minute % 60);
@@ -65,13 +66,13 @@ fn deliver_calls(site: &Site, files: usize) {
 #[test]
 fn every_stateful_step_gives_the_same_bytes_through_kills_a_failed_file_and_other_groups() {
     let [straight, site] = [(); 2].map(|()| Site::new(CALLS));
-    deliver_calls(&straight, 12);
+    deliver_calls(&straight, 12, 600);
     std::fs::remove_file(straight.path("in/02.csv")).unwrap();
     straight.deliver("02.csv", "not,these,columns\n1,2,3\n");
     straight.run_once(1, "--flush");
     assert!(["pairs", "spent", "totals", "visits", "longest"].iter().all(|sink| straight.rows(sink).len() > 100));
 
-    deliver_calls(&site, 12);
+    deliver_calls(&site, 12, 600);
     for (groups, point) in (1..).zip(["after=abort@1", "before=abort@2", "after=abort@1", "before=abort@1"]) {
         let mut run = site.command(&format!("run app.yaml --once --flush --set groups={groups} --set memory=1MiB"));
         run.env("MILLRACE_FAIL_POINTS", format!("commit.{point}")).output().unwrap();

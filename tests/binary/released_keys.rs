@@ -2,6 +2,7 @@
 
 use crate::reconcile::reconciled;
 use crate::site::{Site, assert_says, expect_status, sorted};
+use crate::widths::WIDTHS;
 
 const APP: &str = "name: app
 params: { least: 0 }
@@ -61,6 +62,22 @@ fn a_copy_in_the_same_batch_is_held() {
     site.expect(0, "reprocess app.yaml --reason negative");
     assert_eq!(site.rows("rows"), ["2,20", "1,10"]);
     reconciled(&site, "");
+}
+
+#[test]
+fn a_copy_some_batches_later_in_the_same_file_is_held_at_any_width() {
+    for width in WIDTHS {
+        let site = Site::new(
+            &APP.replace("count: 2", &format!("count: {width}"))
+                .replace("context:", &format!("chain: {{ width: {width} }}\ncontext:")),
+        );
+        let between = (2..40_000).map(|id| (id, 1));
+        let said = run(&site, "a.csv", calls([(1, -10)].into_iter().chain(between).chain([(1, 10)])));
+        assert_says(&said, "39,998 passed + 0 filtered + 2 rejected + 0 duplicate");
+        assert_says(&run(&site, "b.csv", calls([(1, 10)])), "1 passed");
+        assert_says(&site.expect(0, "reprocess app.yaml --set least=-10"), "0 rejected + 2 duplicate");
+        reconciled(&site, "");
+    }
 }
 
 #[test]

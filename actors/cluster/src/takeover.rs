@@ -52,10 +52,8 @@ pub(super) fn take(
     state: &Path,
     resets: &[String],
 ) -> Result<(ShardState, Arc<Replica>), StartError> {
-    let app = plan
-        .duplicate()
-        .map_err(|error| StartError::Unfit(error.brief()))?
-        .for_shard(lease.shard, lease::workplace(&plan.output, lease));
+    let app = plan.for_shard(lease.shard, lease::workplace(&plan.output, lease));
+    let app = app.map_err(|error| StartError::Unfit(error.brief()))?;
     let Lease { shard, epoch } = lease;
     let is_stamped = has_output(client, &app)?;
     let shard_id = ShardId { app: app.name.clone(), shard };

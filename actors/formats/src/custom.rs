@@ -9,7 +9,7 @@ use millrace_config::{Fields, Kind, Opt, Registered, Registry};
 
 use crate::input::columns::{ColumnParser, TextBuffer, ValueOptions};
 use crate::input::config::Role;
-use crate::input::decoder::Decoder;
+use crate::input::decoder::{BatchState, Decoder};
 use crate::input::error::{FormatError, too_long};
 use crate::input::format::{DecodingFormat, InputEntry};
 use crate::input::raw::RawRecord;
@@ -123,6 +123,10 @@ struct Adapter<'a> {
 }
 
 impl Decoder for Adapter<'_> {
+    fn export_batch(&mut self) -> Option<BatchState> {
+        None
+    }
+
     fn frame(&mut self, input: &mut Vec<u8>, is_last: bool) -> Result<Option<RawRecords>, InputError> {
         let mut used = 0;
         let mut records = Vec::new();

@@ -43,6 +43,7 @@ pub use input::error::{DecodeError, InputError};
 pub use input::format::InputFormat;
 pub use input::framer::{Continuation, Framed, Framer};
 pub use input::line_ends::LineEnds;
+pub use input::parsing::{DetachedBatch, Findings, FramedBatch};
 pub use input::raw::RawRecords;
 pub use input::reader::{BatchReader, Overlap};
 pub use limits::{BATCH_ROWS, MAX_RECORD_BYTES};

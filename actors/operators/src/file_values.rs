@@ -10,6 +10,7 @@ use millrace_formats::{Schema, Type};
 use crate::expr::{Expression, ExpressionError, Scope};
 use crate::stream::Stream;
 
+#[derive(Clone)]
 pub struct FileValues {
     row: Vec<ArrayRef>,
     /// `row` and the runtime's fields, repeated to the length of the longest batch so far.

@@ -10,7 +10,7 @@ const MAX_CHAINS_PER_GROUP: usize = 64;
 pub(crate) const DEFAULT_GROUP: &str = "default";
 
 pub(crate) const BY: Opt = Opt::new("by", Kind::TEXTS, "The fields whose values decide which group gets a record.");
-const COUNT: Opt = Opt::new("count", Kind::Number, "With `by`: the number of groups.").default("1");
+const COUNT: Opt = Opt::new("count", Kind::Number, "The number of groups. Without it, there is one for each core.");
 pub(crate) const BY_FILE_NAME: Opt =
     Opt::new("by_file_name", Kind::Text, "A regular expression that captures the group from a file's name.");
 const CHAINS: Opt = Opt::new(
@@ -28,7 +28,7 @@ pub(crate) const GROUPS: Opt =
 #[derive(Clone, Debug)]
 pub enum Grouping {
     /// Variant B: by the values of some fields.
-    ByKey { fields: Vec<String>, count: usize },
+    ByKey { fields: Vec<String>, count: usize, is_count_given: bool },
     /// Variant C: by the value that a pattern captures from the file's name. The last group takes every value that has
     /// no group of its own.
     ByFileName { pattern: Regex, groups: Vec<(String, usize)> },
@@ -51,11 +51,12 @@ fn read_names(options: Fields) -> Option<Vec<String>> {
 }
 
 impl Grouping {
-    pub(crate) fn single() -> Self {
-        Self::ByKey { fields: Vec::new(), count: 1 }
+    /// For a context without `groups`. Each step then divides its state by its own key.
+    pub(crate) fn by_cores(cores: usize) -> Self {
+        Self::ByKey { fields: Vec::new(), count: cores.min(SHARDS), is_count_given: false }
     }
 
-    pub(crate) fn read(node: &Node) -> Option<Self> {
+    pub(crate) fn read(node: &Node, cores: usize) -> Option<Self> {
         let options = node.fields(OPTIONS)?;
         if let Some(expression) = options.get(BY_VALUE) {
             for other in [BY, COUNT, BY_FILE_NAME, CHAINS].into_iter().filter_map(|option| options.get(option)) {
@@ -76,11 +77,8 @@ impl Grouping {
             }
             let names = |by: &Node| all(by.one_or_more()?.iter().map(|name| name.text().map(str::to_owned)));
             let fields = options.or(BY, Vec::new(), names);
-            let count = options.value(COUNT, |n| n.count(1..=SHARDS));
-            if count? > 1 && options.get(BY).is_none() {
-                return options.missing("`by`, which more than one group needs,");
-            }
-            return Some(Self::ByKey { fields: fields?, count: count? });
+            let count = options.or(COUNT, cores.min(SHARDS), |count| count.count(1..=SHARDS));
+            return Some(Self::ByKey { fields: fields?, count: count?, is_count_given: options.get(COUNT).is_some() });
         };
         for other in [BY, COUNT].into_iter().filter_map(|option| options.get(option)) {
             other.problem(
@@ -114,6 +112,11 @@ impl Grouping {
     /// Whether each row has a `group()`. Each value of it has separate state.
     pub(crate) fn has_names(&self) -> bool {
         !matches!(self, Self::ByKey { .. })
+    }
+
+    /// The most shards of one namespace that a group holds.
+    pub(crate) fn shards_per_group(&self) -> usize {
+        if let Self::ByKey { count, .. } = self { SHARDS.div_ceil(*count) } else { SHARDS }
     }
 
     /// The group that holds this shard of a namespace. The namespace is the value of `group()`, or empty.

@@ -38,8 +38,8 @@ pub use pass::{
 };
 pub use segment::{LoadSteps, SEGMENT_OPTIONS, SEGMENT_REPEATS, SEGMENT_STEPS, Segment, Store};
 pub use stateful::{
-    ALL_READ, ClockTick, ClosePlan, CloseTrigger, Cursor, EmittedRows, GroupInput, GroupOutput, GroupState, Page,
-    PartitionError, Reply, RevisionKey, Routed, Router, StatefulStep,
+    ALL_READ, ClockTick, ClosePlan, CloseTrigger, ContextPass, Cursor, EmittedBatch, EmittedRows, GroupInput,
+    GroupOutput, GroupState, MAX_OPEN_PASSES, Outlooks, Page, PartitionError, Reply, RevisionKey, Router, StatefulStep,
 };
 pub use steps::sink::{SINK_COLUMNS, SINK_OPTIONS};
 pub use steps::{Meter, MeterKind, Reading};

@@ -1,9 +1,7 @@
 //! What a database is for, and how RocksDB is tuned for that.
 
-use rocksdb::{BlockBasedOptions, DBCompressionType, Options};
+use rocksdb::{BlockBasedOptions, Cache, DBCompressionType, Options};
 
-/// Values from this size on go to blob files, where compaction does not rewrite them.
-const MIN_BLOB_BYTES: u64 = 4 << 10;
 const WRITE_BUFFER_BYTES: usize = 32 << 20;
 /// Bounds what a start must replay.
 const MAX_LOG_BYTES: u64 = 4 * WRITE_BUFFER_BYTES as u64;
@@ -24,8 +22,25 @@ impl Purpose {
         }
     }
 
+    /// Values from this size on go to blob files, where compaction does not rewrite them.
+    pub const fn min_blob_bytes(self) -> usize {
+        match self {
+            Self::App => 4 << 10,
+            Self::Lookups => 1 << 10,
+        }
+    }
+
+    /// The most memory for RocksDB's cache of keys. For lookups it says where four million pages are.
+    fn block_cache_bytes(self) -> usize {
+        match self {
+            Self::App => 32 << 20,
+            Self::Lookups => 128 << 20,
+        }
+    }
+
     pub(crate) fn options(self) -> Options {
         let mut table = BlockBasedOptions::default();
+        table.set_block_cache(&Cache::new_hyper_clock_cache(self.block_cache_bytes(), 0));
         table.set_bloom_filter(10.0, false);
         let mut options = Options::default();
         options.set_block_based_table_factory(&table);
@@ -36,7 +51,7 @@ impl Purpose {
         // With the usual two, a burst makes writers wait for the flush.
         options.set_max_write_buffer_number(3);
         options.set_enable_blob_files(true);
-        options.set_min_blob_size(MIN_BLOB_BYTES);
+        options.set_min_blob_size(self.min_blob_bytes() as u64);
         options.set_max_total_wal_size(MAX_LOG_BYTES);
         options.set_keep_log_file_num(4);
         options.set_track_and_verify_wals_in_manifest(true);

@@ -7,15 +7,17 @@ mod nested;
 
 use std::sync::Arc;
 
-use arrow_array::builder::{BinaryViewBuilder, StringViewBuilder};
+use arrow_array::builder::BinaryViewBuilder;
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Date32Type, Decimal128Type, Float64Type, Int64Type, TimestampMicrosecondType};
 use arrow_array::{
-    Array, ArrayRef, ArrowPrimitiveType, BinaryViewArray, BooleanArray, PrimitiveArray, StringViewArray,
+    Array, ArrayRef, ArrowPrimitiveType, BinaryViewArray, BooleanArray, LargeStringArray, PrimitiveArray,
+    StringViewArray,
 };
-use arrow_buffer::NullBuffer;
+use arrow_buffer::{BooleanBuffer, NullBuffer, NullBufferBuilder, OffsetBuffer};
 use arrow_schema::DataType;
 
+use crate::warm_slice;
 use nested::Nested;
 
 const VALUE: u8 = 1;
@@ -26,6 +28,7 @@ const END: u8 = 0;
 const MORE: u8 = 1;
 /// Arrow stores text up to this length inside its view. The view of a longer text has a buffer and an offset.
 const MAX_INLINE_BYTES: usize = 12;
+const ONES: u128 = u128::from_le_bytes([1; 16]);
 
 #[derive(Clone, Debug)]
 pub struct Keys {
@@ -37,6 +40,14 @@ pub struct Keys {
 impl Default for Keys {
     fn default() -> Self {
         Self { bytes: Vec::new(), offsets: vec![0] }
+    }
+}
+
+impl<'a> FromIterator<&'a [u8]> for Keys {
+    fn from_iter<I: IntoIterator<Item = &'a [u8]>>(keys: I) -> Self {
+        let mut all = Self::default();
+        keys.into_iter().for_each(|key| all.push(key));
+        all
     }
 }
 
@@ -112,7 +123,6 @@ impl<'a> NullableColumn<'a> {
 /// Works on 16 bytes at a time and drops the excess, which is far quicker than copying a varying length.
 #[inline(always)]
 fn write_text(array: &StringViewArray, row: usize, out: &mut Vec<u8>) {
-    const ONES: u128 = u128::from_le_bytes([1; 16]);
     let view = array.views()[row];
     let mut length = view as u32 as usize;
     let mut last = view >> 32;
@@ -164,6 +174,12 @@ impl Keys {
     /// The complete encoding of a NULL.
     pub const NULL: u8 = NULL;
 
+    pub fn with_capacity(keys: usize, bytes: usize) -> Self {
+        let mut offsets = Vec::with_capacity(keys + 1);
+        offsets.push(0);
+        Self { bytes: Vec::with_capacity(bytes), offsets }
+    }
+
     /// The key of one `int`.
     pub fn int(value: i64) -> [u8; 9] {
         let mut key = [VALUE; 9];
@@ -174,12 +190,24 @@ impl Keys {
     /// The keys of `rows`, in that order.
     pub fn encode(columns: &[ArrayRef], rows: impl ExactSizeIterator<Item = usize>) -> Self {
         let columns = Vec::from_iter(columns.iter().map(NullableColumn::of));
-        let mut bytes = Vec::with_capacity(rows.len() * columns.len() * 18 + 16);
-        let mut offsets = Vec::with_capacity(rows.len() + 1);
-        offsets.push(0);
+        let Self { mut bytes, mut offsets } = Self::with_capacity(rows.len(), rows.len() * columns.len() * 18 + 16);
         for row in rows {
             for column in &columns {
                 column.write(row, &mut bytes);
+            }
+            offsets.push(bytes.len());
+        }
+        Self { bytes, offsets }
+    }
+
+    /// A key for each row. That of a row which is not `live` is empty.
+    pub fn encode_live(columns: &[ArrayRef], live: &BooleanBuffer) -> Self {
+        let columns = Vec::from_iter(columns.iter().map(NullableColumn::of));
+        let Self { mut bytes, mut offsets } =
+            Self::with_capacity(live.len(), live.count_set_bits() * columns.len() * 18 + 16);
+        for (row, is_live) in live.iter().enumerate() {
+            if is_live {
+                columns.iter().for_each(|column| column.write(row, &mut bytes));
             }
             offsets.push(bytes.len());
         }
@@ -191,11 +219,29 @@ impl Keys {
         self.offsets.push(self.bytes.len());
     }
 
+    /// Adds what `write` appends.
+    #[inline]
+    pub fn push_with(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
+        write(&mut self.bytes);
+        self.offsets.push(self.bytes.len());
+    }
+
     /// Adds the key of one list, given the key of each of its entries.
     pub fn push_list<'e>(&mut self, entries: impl Iterator<Item = &'e [u8]>) {
         self.bytes.push(VALUE);
         entries.for_each(|entry| self.bytes.extend_from_slice(entry));
         self.push(&[END]);
+    }
+
+    /// The size of all keys together.
+    pub fn bytes(&self) -> usize {
+        self.bytes.len()
+    }
+
+    /// Prefetches all keys.
+    pub fn warm(&self) {
+        warm_slice(&self.bytes);
+        warm_slice(&self.offsets);
     }
 
     pub fn count(&self) -> usize {
@@ -205,6 +251,13 @@ impl Keys {
     #[inline]
     pub fn get(&self, index: usize) -> &[u8] {
         &self.bytes[self.offsets[index]..self.offsets[index + 1]]
+    }
+
+    /// The key's first 16 bytes, padded with zeroes, as a number that sorts like them.
+    #[inline]
+    pub(crate) fn start(&self, index: usize) -> u128 {
+        let [start, end] = [self.offsets[index], self.offsets[index + 1]];
+        (u128::from_le_bytes(first_block(&self.bytes[start..])) & low_bytes(end - start)).swap_bytes()
     }
 
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &[u8]> {
@@ -235,17 +288,7 @@ fn decode_column(rests: &mut [&[u8]], data_type: &DataType) -> Option<ArrayRef> 
             let values = rests.iter_mut().map(|rest| take_value(rest, |rest| Some(*rest.split_off_first()? == 1)));
             Some(Arc::new(values.collect::<Option<BooleanArray>>()?))
         }
-        DataType::Utf8View => {
-            let mut builder = StringViewBuilder::with_capacity(rests.len());
-            let mut text = Vec::new();
-            for rest in rests {
-                let shifted = take_value(rest, |rest| rest.split_off(..=rest.iter().position(|byte| *byte == END)?))?;
-                text.clear();
-                text.extend(shifted.iter().flat_map(|bytes| &bytes[..bytes.len() - 1]).map(|byte| byte - 1));
-                builder.append_option(shifted.and(Some(str::from_utf8(&text).ok()?)));
-            }
-            Some(Arc::new(builder.finish()))
-        }
+        DataType::Utf8View => decode_texts(rests),
         DataType::BinaryView => {
             let mut builder = BinaryViewBuilder::with_capacity(rests.len());
             for rest in rests {
@@ -263,6 +306,41 @@ fn decode_column(rests: &mut [&[u8]], data_type: &DataType) -> Option<ArrayRef> 
         DataType::Struct(members) => nested::decode_structs(rests, members),
         _ => None,
     }
+}
+
+/// The length of the text at the front. It looks at 16 bytes at a time.
+#[inline]
+fn text_length(bytes: &[u8]) -> Option<usize> {
+    let end_in = |at: usize| {
+        let block = u128::from_le_bytes(first_block(&bytes[at..]));
+        let ends = block.wrapping_sub(ONES) & !block & ONES << 7;
+        (ends != 0).then(|| at + ends.trailing_zeros() as usize / 8)
+    };
+    (0..bytes.len()).step_by(16).find_map(end_in).filter(|length| *length < bytes.len())
+}
+
+/// Gathers the texts in one buffer, so that they are checked for UTF-8 at once.
+fn decode_texts(rests: &mut [&[u8]]) -> Option<ArrayRef> {
+    let mut bytes = Vec::with_capacity(16 * rests.len());
+    let mut offsets = Vec::with_capacity(rests.len() + 1);
+    let mut nulls = NullBufferBuilder::new(rests.len());
+    offsets.push(0);
+    for rest in rests {
+        let text = take_value(rest, |rest| {
+            let length = text_length(rest)?;
+            let end = bytes.len() + length;
+            (0..length).step_by(16).for_each(|at| bytes.extend_from_slice(&first_block(&rest[at..])));
+            bytes.truncate(end);
+            rest.split_off(..=length)
+        })?;
+        nulls.append(text.is_some());
+        offsets.push(bytes.len() as i64);
+    }
+    bytes.iter_mut().for_each(|byte| *byte = byte.wrapping_sub(1));
+    let texts = LargeStringArray::try_new(OffsetBuffer::new(offsets.into()), bytes.into(), nulls.finish()).ok()?;
+    let views = StringViewArray::from(&texts);
+    // Short texts are in their views, so the buffer is then of no use.
+    Some(Arc::new(if views.total_buffer_bytes_used() == 0 { views.gc() } else { views }))
 }
 
 /// The outer `None` is a key that ends too soon; the inner one is NULL.

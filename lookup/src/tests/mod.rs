@@ -281,7 +281,9 @@ fn the_cache_keeps_misses_too_and_stays_within_its_budget() {
     probe(&keys[59..61]);
     let StoreStatus { is_resident, hits, misses, disk_reads, .. } = probe(&keys[59..61]);
     assert_eq!((is_resident, hits, misses, disk_reads), (false, 2, 2, 2));
-    assert!((2000..=BUDGETS[2] as u64).contains(&probe(&keys).memory_bytes));
+    let status = probe(&keys);
+    assert_eq!(status.disk_reads, 200, "only the two keys from before are known");
+    assert!((BUDGETS[2] as u64 / 2..=BUDGETS[2] as u64).contains(&status.memory_bytes), "{status:?}");
 }
 
 #[test]

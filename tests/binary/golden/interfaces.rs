@@ -70,9 +70,11 @@ pub(super) fn metric_lines(server: &Running) -> Vec<String> {
     text.lines().filter_map(line).collect()
 }
 
+/// Without the further workers that a machine with more than two cores has.
 pub(super) fn actor_names(server: &Running) -> Vec<String> {
     let actors = server.get("/v1/actors");
-    actors.as_array().unwrap().iter().map(|actor| actor["name"].as_str().unwrap().to_owned()).collect()
+    let names = actors.as_array().unwrap().iter().map(|actor| actor["name"].as_str().unwrap().to_owned());
+    names.filter(|name| name.split_once(".worker.").is_none_or(|(_, number)| ["0", "1"].contains(&number))).collect()
 }
 
 #[test]

@@ -12,7 +12,7 @@ use super::scan::{Record, Scanner, Span};
 use super::titles::HeaderSearch;
 use crate::input::columns::{ColumnParser, TextBuffer};
 use crate::input::config::{RecordType, Role};
-use crate::input::decoder::Decoder;
+use crate::input::decoder::{BatchState, Decoder};
 use crate::input::editing::FieldEditError;
 use crate::input::error::too_long;
 use crate::input::lines::text_start;
@@ -43,6 +43,14 @@ pub(crate) struct CsvDecoder<'a> {
     /// The fields of the last batch.
     spans: Vec<Span>,
     /// The records of the last batch that cannot be split into fields, by their offsets.
+    quote_errors: BTreeMap<usize, QuoteError>,
+}
+
+/// The fields of [`CsvDecoder`] that parsing a batch needs.
+struct ExportedBatch {
+    is_padding_in_doubt: bool,
+    column_maps: Vec<Option<ColumnMap>>,
+    spans: Vec<Span>,
     quote_errors: BTreeMap<usize, QuoteError>,
 }
 
@@ -87,14 +95,19 @@ impl Decoder for CsvDecoder<'_> {
                 &[]
             }
         };
-        let records: Vec<&[Span]> = rows.iter().enumerate().map(fields_of).collect();
-        let text = simdutf8::basic::from_utf8(&raw.bytes).ok();
-        let column = |(field, column): (&Field, &Option<usize>)| match *column {
-            None => none(field),
-            Some(column) => {
-                let spans = records.iter().map(|record| record.get(column).copied().unwrap_or_default());
-                self.column(field, spans, &raw.bytes, text, errors)
+        // The spans go into the order in which they are read, which saves a cache miss for each value.
+        let wanted = Vec::from_iter(column_map.columns.iter().flatten().copied());
+        let mut spans = Vec::from_iter(wanted.iter().map(|_| Vec::with_capacity(rows.len())));
+        for record in rows.iter().enumerate().map(fields_of) {
+            for (spans, column) in spans.iter_mut().zip(&wanted) {
+                spans.push(record.get(*column).copied().unwrap_or_default());
             }
+        }
+        let text = simdutf8::basic::from_utf8(&raw.bytes).ok();
+        let mut spans = spans.into_iter();
+        let column = |(field, column): (&Field, &Option<usize>)| match column.and_then(|_| spans.next()) {
+            None => none(field),
+            Some(spans) => self.column(field, spans.iter().copied(), &raw.bytes, text, errors),
         };
         schema.fields.iter().zip(&column_map.columns).map(column).collect()
     }
@@ -111,6 +124,24 @@ impl Decoder for CsvDecoder<'_> {
         let span = self.column_of(record_type, field).and_then(|column| spans.get(column));
         let why = || self.quote_errors.get(&0).map_or("the record lacks its column".to_owned(), QuoteError::to_string);
         self.options.dialect.with_value(&raw.bytes, span.ok_or_else(|| FieldEditError::NotFound(why()))?.range(), value)
+    }
+
+    fn export_batch(&mut self) -> Option<BatchState> {
+        let room = Vec::with_capacity(self.spans.capacity());
+        Some(Box::new(ExportedBatch {
+            is_padding_in_doubt: self.is_padding_in_doubt,
+            column_maps: self.column_maps.clone(),
+            spans: std::mem::replace(&mut self.spans, room),
+            quote_errors: std::mem::take(&mut self.quote_errors),
+        }))
+    }
+
+    fn import_batch(&mut self, state: BatchState) {
+        let batch: ExportedBatch = *state.downcast().expect("a decoder of the same format has exported it");
+        self.is_padding_in_doubt = batch.is_padding_in_doubt;
+        self.column_maps = batch.column_maps;
+        self.spans = batch.spans;
+        self.quote_errors = batch.quote_errors;
     }
 
     fn titles(&self) -> &[MarginLine] {

@@ -15,6 +15,7 @@ use crate::{Compression, Schema, Type};
 
 /// How many lines are written without quotes before they are checked.
 const TRIAL_ROWS: usize = 128;
+const MAX_RESERVED_BYTES: usize = 4 << 20;
 
 const DELIMITER: Opt = Opt::new("delimiter", Kind::Text, "The ASCII character between two fields.").default(",");
 
@@ -153,7 +154,14 @@ impl Encoder for CsvEncoder {
             })
             .collect();
         let mut is_plain = true;
-        for rows in rows.chunks(TRIAL_ROWS) {
+        let chunks = rows.chunks(TRIAL_ROWS);
+        let further_chunks = chunks.len().saturating_sub(1);
+        let first = out.len();
+        for (number, rows) in chunks.enumerate() {
+            if number == 1 {
+                // The first lines tell about how long the rest will be, which saves copying them as `out` grows.
+                out.reserve(((out.len() - first) * further_chunks * 9 / 8).min(MAX_RESERVED_BYTES));
+            }
             // Few fields need quotes. So the lines are first written without any, and written again only if they turn
             // out to have more special bytes than their delimiters and line ends.
             if is_plain {

@@ -10,6 +10,7 @@ const USUAL_DELIMITERS: [(&str, &str); 4] = [(",", "','"), (";", "';'"), ("\t", 
 const MAX_TITLE_LINES: usize = 50;
 
 /// How the columns of a file map to the schema.
+#[derive(Clone)]
 pub(super) struct ColumnMap {
     /// How many fields a whole record has.
     pub(super) width: usize,

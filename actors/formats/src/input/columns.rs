@@ -8,6 +8,7 @@ use encoding_rs::Encoding;
 use millrace_config::{Fields, Kind, Opt};
 
 use super::row_errors::RowErrors;
+use super::text_column::text_column;
 use crate::nested::ListBuilder;
 use crate::schema::field_options::{NULL_IF, read_null_if};
 use crate::value::{LocalTime, NumberSeparators, ValueFormat, excerpt, notation, parse_field};
@@ -73,7 +74,7 @@ impl TextBuffer {
         self.bytes.truncate(self.ends.last().copied().unwrap_or(0));
     }
 
-    pub(crate) fn iter(&self) -> impl ExactSizeIterator<Item = &[u8]> {
+    pub(crate) fn iter(&self) -> impl ExactSizeIterator<Item = &[u8]> + Clone {
         (0..self.ends.len()).map(|row| &self.bytes[if row == 0 { 0 } else { self.ends[row - 1] }..self.ends[row]])
     }
 }
@@ -110,7 +111,7 @@ impl ColumnParser<'_> {
     pub(crate) fn column<'v>(
         &self,
         field: &Field,
-        values: impl ExactSizeIterator<Item = &'v [u8]>,
+        values: impl ExactSizeIterator<Item = &'v [u8]> + Clone,
         block: Option<&'v [u8]>,
         errors: &mut RowErrors,
     ) -> ArrayRef {
@@ -122,7 +123,7 @@ impl ColumnParser<'_> {
     pub(crate) fn column_in<'v>(
         &self,
         field: &Field,
-        values: impl ExactSizeIterator<Item = &'v [u8]>,
+        values: impl ExactSizeIterator<Item = &'v [u8]> + Clone,
         text: Option<&'v str>,
         errors: &mut RowErrors,
     ) -> ArrayRef {
@@ -144,7 +145,7 @@ impl ColumnParser<'_> {
     fn typed<'v>(
         &self,
         field: &Field,
-        values: impl ExactSizeIterator<Item = &'v [u8]>,
+        values: impl ExactSizeIterator<Item = &'v [u8]> + Clone,
         text: Option<&'v str>,
         errors: &mut RowErrors,
     ) -> ArrayRef {
@@ -187,20 +188,19 @@ impl ColumnParser<'_> {
     fn text<'v>(
         &self,
         field: &Field,
-        values: impl ExactSizeIterator<Item = &'v [u8]>,
+        values: impl ExactSizeIterator<Item = &'v [u8]> + Clone,
         text: Option<&'v str>,
         errors: &mut RowErrors,
     ) -> ArrayRef {
+        // The transcoder writes this character for bytes that are not valid in the declared encoding.
+        let is_sound =
+            |text: &&str| self.value_options.encoding.is_none() || !text.contains(char::REPLACEMENT_CHARACTER);
+        if let Some(column) = text.filter(is_sound).and_then(|block| text_column(block, values.clone())) {
+            return Arc::new(column);
+        }
         let mut builder = StringViewBuilder::with_capacity(values.len());
         for (row, bytes) in values.enumerate() {
-            let within = text.and_then(|text| {
-                text.get(bytes.as_ptr().addr().checked_sub(text.as_ptr().addr())?..)?.get(..bytes.len())
-            });
-            let value = within.or_else(|| str::from_utf8(bytes).ok());
-            // The transcoder writes this character for bytes that are not valid in the declared encoding.
-            match value
-                .filter(|value| self.value_options.encoding.is_none() || !value.contains(char::REPLACEMENT_CHARACTER))
-            {
+            match str::from_utf8(bytes).ok().filter(is_sound) {
                 Some("") => builder.append_null(),
                 Some(value) => builder.append_value(value),
                 None => {

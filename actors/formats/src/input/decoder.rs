@@ -1,11 +1,15 @@
 //! What a format implements to read one file or stream.
 
+use std::any::Any;
+
 use arrow_array::ArrayRef;
 
 use super::editing::FieldEditError;
 use super::margins::MarginLine;
 use super::row_errors::RowErrors;
 use crate::{InputError, RawRecords};
+
+pub(crate) type BatchState = Box<dyn Any + Send>;
 
 /// Decodes one file or stream, in two steps for each batch: [`Self::frame`] finds the records, and [`Self::columns`]
 /// parses their fields. It does no I/O.
@@ -31,6 +35,14 @@ pub(crate) trait Decoder {
     fn load_batch(&mut self, _: &mut RawRecords) -> Result<(), InputError> {
         Ok(())
     }
+
+    /// Gives up what a new decoder must be [given](Self::import_batch) to parse the last batch in this one's place.
+    /// `None` if no other decoder can.
+    fn export_batch(&mut self) -> Option<BatchState> {
+        Some(Box::new(()))
+    }
+
+    fn import_batch(&mut self, _: BatchState) {}
 
     /// What the decoder has learnt from the whole of the last batch, and needs to read some of its records again.
     fn take_preamble(&mut self) -> Option<Vec<u8>> {

@@ -9,7 +9,7 @@ use millrace_config::{Kind, Node, Opt};
 use super::error::FormatError;
 use super::lines::LineOptions;
 use crate::value::excerpt;
-use crate::{Decoded, DecodingConfig, MAX_RECORD_BYTES, RawRecords};
+use crate::{Decoded, DecodingConfig, MAX_RECORD_BYTES, RawRecords, Records};
 
 const MAX_FOOTER_LINES: usize = 1000;
 const MAX_FOOTER_BYTES: usize = 2 * MAX_RECORD_BYTES;
@@ -78,6 +78,24 @@ fn without_padding(line: &[u8]) -> &[u8] {
     &line[line.iter().take_while(|byte| PADDING.contains(byte)).count()..]
 }
 
+/// For each record type and each of its fields, whether every sound record has a value. `None` if the type has had none.
+pub(super) struct FilledFields(Vec<Option<Vec<bool>>>);
+
+impl FilledFields {
+    pub(super) fn of(decoded: &Decoded) -> Self {
+        let of_type = |records: &Records| {
+            let is_sound = |at: &usize| {
+                let row = records.rows.as_ref().map_or(*at, |rows| rows[*at] as usize);
+                decoded.malformed.binary_search_by_key(&row, |bad| bad.row).is_err()
+            };
+            let sound = (0..records.columns[0].len()).filter(is_sound);
+            let is_filled = |column: &ArrayRef| column.null_count() == 0 || sound.clone().all(|at| column.is_valid(at));
+            sound.clone().next().map(|_| records.columns.iter().map(is_filled).collect())
+        };
+        Self(decoded.types.iter().map(of_type).collect())
+    }
+}
+
 /// Separates the footer from the records of one file, and checks its margins at the end.
 pub(super) struct Margins<'a> {
     options: &'a LineOptions,
@@ -87,8 +105,7 @@ pub(super) struct Margins<'a> {
     footer: Vec<MarginLine>,
     footer_bytes: usize,
     preamble: Vec<u8>,
-    /// For each record type and each of its fields, whether every record so far has a value. `None` before the first.
-    always_filled: Vec<Option<Vec<bool>>>,
+    always_filled: FilledFields,
 }
 
 impl<'a> Margins<'a> {
@@ -102,7 +119,7 @@ impl<'a> Margins<'a> {
             footer: Vec::new(),
             footer_bytes: 0,
             preamble: Vec::new(),
-            always_filled: vec![None; config.types().count()],
+            always_filled: FilledFields(vec![None; config.types().count()]),
         })
     }
 
@@ -153,18 +170,12 @@ impl<'a> Margins<'a> {
     }
 
     /// Learns which fields the file's records always have.
-    pub(super) fn note_records(&mut self, decoded: &Decoded) {
-        for (records, always_filled) in decoded.types.iter().zip(&mut self.always_filled) {
-            let is_sound = |at: &usize| {
-                let row = records.rows.as_ref().map_or(*at, |rows| rows[*at] as usize);
-                decoded.malformed.binary_search_by_key(&row, |bad| bad.row).is_err()
-            };
-            let sound = Vec::from_iter((0..records.columns[0].len()).filter(is_sound));
-            if !sound.is_empty() {
-                let always_filled = always_filled.get_or_insert_with(|| vec![true; records.columns.len()]);
-                for (column, is_filled) in records.columns.iter().zip(always_filled) {
-                    *is_filled &= column.null_count() == 0 || sound.iter().all(|at| column.is_valid(*at));
-                }
+    pub(super) fn note_records(&mut self, FilledFields(in_batch): FilledFields) {
+        for (always_filled, filled) in self.always_filled.0.iter_mut().zip(in_batch) {
+            match (always_filled.as_mut(), filled) {
+                (Some(always), Some(filled)) => always.iter_mut().zip(filled).for_each(|(all, its)| *all &= its),
+                (Some(_), None) => {}
+                (None, filled) => *always_filled = filled,
             }
         }
     }
@@ -193,7 +204,7 @@ impl<'a> Margins<'a> {
     fn first_record<'m>(&self, config: &DecodingConfig, lines: &'m [MarginLine]) -> Option<&'m MarginLine> {
         let decoded = config.decode_again(&self.preamble, lines.iter().map(|margin| &margin.bytes[..]));
         let mut rows = Vec::new();
-        for (records, always_filled) in decoded.types.iter().zip(&self.always_filled) {
+        for (records, always_filled) in decoded.types.iter().zip(&self.always_filled.0) {
             let complete =
                 (0..records.columns[0].len()).filter(|at| is_complete(&records.columns, *at, always_filled.as_deref()));
             rows.extend(complete.map(|at| records.rows.as_ref().map_or(at, |rows| rows[at] as usize)));

@@ -7,7 +7,8 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use super::archives;
 use super::decoder::Decoder;
 use super::margins::Margins;
-use crate::{Compression, DecodeError, Decoded, DecodingConfig, Envelope, InputError, Malformed, RawRecords};
+use super::parsing::{DetachedBatch, Findings, FramedBatch};
+use crate::{Compression, DecodeError, Decoded, DecodingConfig, Envelope, InputError, RawRecords};
 
 /// How many bytes of input a batch is usually cut from. With smaller batches, passing them between threads becomes a
 /// noticeable cost.
@@ -39,6 +40,7 @@ pub struct BatchReader<'a> {
     /// If set, the first wanted record is rejected with this detail.
     refusal: Option<String>,
     is_partial: bool,
+    detached_unknown_tags: u64,
 }
 
 impl<'a> BatchReader<'a> {
@@ -68,6 +70,7 @@ impl<'a> BatchReader<'a> {
             first_wanted: 1,
             refusal: None,
             is_partial: false,
+            detached_unknown_tags: 0,
         })
     }
 
@@ -116,6 +119,13 @@ impl<'a> BatchReader<'a> {
     }
 
     pub fn next_batch(&mut self) -> Result<Option<Decoded>, DecodeError> {
+        let Some(batch) = self.next_framed()? else { return self.finish().map(|()| None) };
+        Ok(Some(self.parse(batch)))
+    }
+
+    /// The batch must be [parsed](Self::parse) or [detached](Self::detach) before the next call. After the last, call
+    /// [`Self::finish`].
+    pub fn next_framed(&mut self) -> Result<Option<FramedBatch>, DecodeError> {
         while let Some(mut raw) = self.frame()? {
             let mut position = self.framed - raw.rows() as u64;
             let envelope = &self.envelope_positions;
@@ -128,24 +138,43 @@ impl<'a> BatchReader<'a> {
             self.next_record += raw.rows() as u64;
             raw.records.drain(..unwanted as usize);
             if raw.rows() > 0 {
-                let mut decoded = self.config.dispatch(&mut *self.decoder, raw);
-                self.margins.iter_mut().for_each(|margins| margins.note_records(&decoded));
-                if let Some(detail) = self.refusal.take() {
-                    decoded.raw.are_partial = self.is_partial;
-                    decoded.malformed.retain(|bad| bad.row > 0);
-                    decoded.malformed.insert(0, Malformed { row: 0, detail });
-                }
-                return Ok(Some(decoded));
+                let refusal = self.refusal.take();
+                let has_margins = self.margins.is_some();
+                return Ok(Some(FramedBatch { raw, refusal, is_partial: self.is_partial, has_margins }));
             }
-        }
-        if let Some(margins) = &self.margins {
-            margins.check(self.config, self.decoder.titles()).map_err(InputError::from)?;
         }
         Ok(None)
     }
 
+    pub fn parse(&mut self, batch: FramedBatch) -> Decoded {
+        let (decoded, filled) = batch.parse(self.config, &mut *self.decoder);
+        self.note(Findings { filled, unknown_tags: 0 });
+        decoded
+    }
+
+    /// Gives the batch back if only this reader can parse it.
+    pub fn detach(&mut self, batch: FramedBatch) -> Result<DetachedBatch, Box<FramedBatch>> {
+        match self.decoder.export_batch() {
+            Some(state) => Ok(DetachedBatch { batch, state }),
+            None => Err(Box::new(batch)),
+        }
+    }
+
+    pub fn note(&mut self, Findings { filled, unknown_tags }: Findings) {
+        self.detached_unknown_tags += unknown_tags;
+        self.margins.iter_mut().zip(filled).for_each(|(margins, filled)| margins.note_records(filled));
+    }
+
+    /// Checks the file as a whole, once all of its batches have been parsed.
+    pub fn finish(&self) -> Result<(), DecodeError> {
+        if let Some(margins) = &self.margins {
+            margins.check(self.config, self.decoder.titles()).map_err(InputError::from)?;
+        }
+        Ok(())
+    }
+
     pub fn unknown_tags(&self) -> u64 {
-        self.decoder.unknown_tags()
+        self.decoder.unknown_tags() + self.detached_unknown_tags
     }
 
     /// Frames the next batch without parsing its fields. It includes any header and trailer, but no footer.

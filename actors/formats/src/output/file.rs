@@ -45,17 +45,41 @@ impl FileEncoder {
         self.encoder.measure(&self.format.style.columns(&self.schema, &project(columns, &self.stored), rows), rows);
     }
 
-    /// Replaces the content of `out` with the file's next bytes.
-    pub fn encode(&mut self, columns: &[ArrayRef], rows: &[usize], out: &mut Vec<u8>) {
-        out.clear();
+    /// Encodes rows without knowing their file, for [`Self::append`]. `None` unless the format has a line for each row.
+    pub fn lines(
+        format: &OutputFormat,
+        schema: &Schema,
+        columns: &[ArrayRef],
+        rows: &[usize],
+        out: &mut Vec<u8>,
+    ) -> Option<()> {
+        let stored = format.partitions.stored(schema);
+        format.has_lines().then(|| format.encode_rows(&schema.project(&stored), &project(columns, &stored), rows, out))
+    }
+
+    fn begin(&mut self, out: &mut Vec<u8>) {
         if !std::mem::replace(&mut self.has_begun, true) {
             if let Some(header) = &self.header {
                 self.format.encode_rows(&header.schema, &header.values, &[0], out);
             }
             self.encoder.begin(out);
         }
+    }
+
+    /// Replaces the content of `out` with the file's next bytes.
+    pub fn encode(&mut self, columns: &[ArrayRef], rows: &[usize], out: &mut Vec<u8>) {
+        out.clear();
+        self.begin(out);
         self.encoder.encode(&self.format.style.columns(&self.schema, &project(columns, &self.stored), rows), rows, out);
         self.compressor.iter_mut().for_each(|compressor| compressor.compress(out, false));
+    }
+
+    /// Replaces [lines](Self::lines) with the file's next bytes. These are the same as [`Self::encode`] would give.
+    pub fn append(&mut self, lines: &mut Vec<u8>) {
+        let mut beginning = Vec::new();
+        self.begin(&mut beginning);
+        lines.splice(..0, beginning);
+        self.compressor.iter_mut().for_each(|compressor| compressor.compress(lines, false));
     }
 
     /// Writes the rest of the file.

@@ -42,6 +42,36 @@ fn no_input_makes_a_decoder_panic_or_lose_track() {
     }
 }
 
+#[test]
+fn a_batch_that_is_parsed_without_its_reader_has_the_same_records() {
+    let mut detached = 0;
+    for (path, decoding, seed) in sources() {
+        let mut read = |input: &[u8], detaches: bool| {
+            let mut reader = BatchReader::new(input, Compression::None, &decoding).ok()?;
+            let mut records = Vec::new();
+            while let Some(batch) = reader.next_framed().ok()? {
+                let decoded = match if detaches { reader.detach(batch) } else { Err(Box::new(batch)) } {
+                    Ok(batch) => {
+                        let (decoded, findings) = batch.parse(&decoding);
+                        reader.note(findings);
+                        detached += 1;
+                        decoded
+                    }
+                    Err(batch) => reader.parse(*batch),
+                };
+                records.extend(shown(&decoding, &decoded));
+            }
+            Some((records, reader.finish().map_err(|error| error.to_string()), reader.unknown_tags()))
+        };
+        let mut random = fastrand::Rng::with_seed(3);
+        for round in 0..60 {
+            let input = if round == 0 { seed.clone() } else { damage(&seed, &mut random) };
+            assert_eq!(read(&input, true), read(&input, false), "{path:?}: {:?}", String::from_utf8_lossy(&input));
+        }
+    }
+    assert!(detached > 300, "{detached}");
+}
+
 /// Frames the input in pieces of random length, as the reader of a stream does.
 fn frame_in_pieces(
     decoding: &DecodingConfig,

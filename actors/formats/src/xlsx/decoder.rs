@@ -8,7 +8,7 @@ use super::cell_format::{CURRENCY_MARK, DIGITS, GROUP_MARK, HIDDEN_MARK};
 use super::sheet::UNCALCULATED;
 use crate::csv::CsvDecoder;
 use crate::input::columns::{ColumnParser, TextBuffer, ValueOptions, check_not_null};
-use crate::input::decoder::Decoder;
+use crate::input::decoder::{BatchState, Decoder};
 use crate::input::margins::MarginLine;
 use crate::input::row_errors::RowErrors;
 use crate::value::excerpt;
@@ -121,6 +121,10 @@ impl<'a> SheetDecoder<'a> {
 }
 
 impl Decoder for SheetDecoder<'_> {
+    fn export_batch(&mut self) -> Option<BatchState> {
+        None
+    }
+
     fn frame(&mut self, input: &mut Vec<u8>, is_last: bool) -> Result<Option<RawRecords>, InputError> {
         self.table.frame(input, is_last)
     }

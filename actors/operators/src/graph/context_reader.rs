@@ -16,11 +16,12 @@ pub const CONTEXT_LIST: Kind = Kind::OneOrMore(&Kind::Map(OPTIONS));
 
 impl GraphBuilder<'_> {
     /// Reads one context, or a list of them.
-    pub fn contexts(&mut self, node: &Node) {
+    pub fn contexts(&mut self, node: &Node, cores: usize) {
         let mut number = 0;
         for context in node.one_or_more().unwrap_or_default() {
             let Some(options) = context.fields(OPTIONS) else { continue };
-            let grouping = options.or(GROUPS, Grouping::single(), Grouping::read).unwrap_or_else(Grouping::single);
+            let grouping = options.get(GROUPS).and_then(|groups| Grouping::read(groups, cores));
+            let grouping = grouping.unwrap_or_else(|| Grouping::by_cores(cores));
             if matches!(grouping, Grouping::ByFileName { .. }) && !self.graph.groupings.is_empty() {
                 context.problem("only the first context can group by file name", "");
             }

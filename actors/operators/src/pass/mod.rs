@@ -3,6 +3,7 @@
 mod batch;
 mod exchange;
 mod flow;
+mod hashed_keys;
 mod history;
 mod numbers;
 mod outcome;
@@ -31,6 +32,7 @@ pub use batch::Batch;
 pub use exchange::ExchangeBatch;
 pub(crate) use exchange::RowSelection;
 pub use flow::Flow;
+pub(crate) use hashed_keys::HashedKeys;
 pub use history::{CheckedKeys, Fate, HistoryEvent, PassHistory, TracedValues};
 pub use numbers::RecordNumbers;
 pub use outcome::PassOutcome;
@@ -74,6 +76,7 @@ pub struct Pass {
     /// See [`crate::SourceBatch::withheld`].
     pub(crate) withheld: Vec<(usize, Arc<str>)>,
     flow: Option<FlowLog>,
+    hashed_keys: Vec<Arc<HashedKeys>>,
 }
 
 pub(crate) fn rows_of(length: usize, rows: impl Iterator<Item = usize>) -> BooleanBuffer {
@@ -110,6 +113,7 @@ impl Pass {
             recorder: None,
             withheld: Vec::new(),
             flow: None,
+            hashed_keys: Vec::new(),
         }
     }
 

@@ -11,7 +11,7 @@ use crate::StreamId;
 
 impl Pass {
     /// The first reject of each record that is not only a duplicate.
-    fn first_rejects(&self) -> BTreeMap<usize, &Reject> {
+    pub(crate) fn first_rejects(&self) -> BTreeMap<usize, &Reject> {
         self.rejects.iter().rev().filter(|reject| !reject.is_duplicate()).map(|reject| (reject.row, reject)).collect()
     }
 
@@ -47,21 +47,19 @@ impl Pass {
         self.consumers.release(step, released, first, key);
     }
 
-    /// Rejects the duplicates whose original is in the same batch and has been rejected. It is too late to let them
-    /// pass, so they are held for a replay. `copies` has the row of each, with the row of its original.
+    /// Rejects the duplicates whose original was rejected just before. It is too late to let them pass, so they are
+    /// held for a replay. `copies` has the row of each, with the reject of its original.
     pub(crate) fn hold_copies(
         &mut self,
         step: &Arc<str>,
         output: StreamId,
         batch: &Batch,
-        copies: &BTreeMap<usize, usize>,
+        copies: &BTreeMap<usize, &Reject>,
     ) {
         if copies.is_empty() {
             return;
         }
-        let originals = self.first_rejects();
-        let held = Vec::from_iter(copies.iter().map(|(copy, original)| {
-            let Reject { reason, step: rejecting, .. } = originals[&batch.origin(*original)];
+        let held = Vec::from_iter(copies.iter().map(|(copy, Reject { reason, step: rejecting, .. })| {
             let detail = format!("it has the key of a record shortly before it, which `{rejecting}` has rejected");
             Reject { row: batch.origin(*copy), step: step.clone(), reason: reason.clone(), detail }
         }));

@@ -60,7 +60,8 @@ fn read_repeats(node: &Node) -> Option<Repeats> {
 
 impl Segment {
     /// `schema` has the fields of the file or query.
-    pub fn read(name: &str, schema: Schema, zone: &TimeZone, options: Fields) -> Option<Self> {
+    /// `store_memory` is the budget of a store that sets none.
+    pub fn read(name: &str, schema: Schema, zone: &TimeZone, store_memory: usize, options: Fields) -> Option<Self> {
         let (steps, stream) =
             match options.get(STEPS).filter(|steps| steps.list().is_none_or(|steps| !steps.is_empty())) {
                 None => (None, Stream::of(Some(schema))),
@@ -76,7 +77,7 @@ impl Segment {
 
         let entries = options.required(STORES).and_then(Node::entries);
         let read = |(name, store): &(Node, Node)| {
-            Store::read(name, store, Scope { stream: &stream, zone }, identity.as_deref())
+            Store::read(name, store, store_memory, Scope { stream: &stream, zone }, identity.as_deref())
         };
         let (stores, definitions): (Vec<Store>, Vec<_>) = all(entries?.iter().map(read))?.into_iter().unzip();
         let identity = identity?;

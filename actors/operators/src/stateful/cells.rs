@@ -91,6 +91,10 @@ impl<C: Cell> Cells<C> {
         self.budget.saturating_sub(self.memory)
     }
 
+    pub(super) fn is_half_empty(&self) -> bool {
+        self.memory + self.left_free < self.budget / 2
+    }
+
     pub(super) fn leave_free(&mut self, bytes: usize) {
         self.left_free = bytes;
     }
@@ -141,23 +145,23 @@ impl<C: Cell> Cells<C> {
     }
 
     /// Runs `work` on a cell, and then evicts cells if the budget is exceeded.
-    pub(super) fn with(
+    pub(super) fn with<T>(
         &mut self,
         bucket: &Bucket,
         shard: u8,
-        work: impl FnOnce(&mut C, &mut CellStorage<C::Summary>) -> Result<(), StoreError>,
-    ) -> Result<(), StoreError> {
+        work: impl FnOnce(&mut C, &mut CellStorage<C::Summary>) -> Result<T, StoreError>,
+    ) -> Result<T, StoreError> {
         let address = self.ensure(bucket, shard)?;
-        self.in_slot(address, |cell, storage, plan| {
+        let result = self.in_slot(address, |cell, storage, plan| {
             let cell = match cell {
                 Some(cell) => cell,
                 None => cell.insert(C::open(plan, storage)?),
             };
-            work(cell, storage)?;
-            if cell.unsaved() < CHUNK_BYTES { Ok(()) } else { cell.save(storage) }
+            let result = work(cell, storage)?;
+            if cell.unsaved() < CHUNK_BYTES { Ok(result) } else { cell.save(storage).map(|()| result) }
         })?;
         self.send()?;
-        self.make_room()
+        self.make_room().map(|()| result)
     }
 
     /// Evicts cells until the rest fit the budget.
@@ -212,7 +216,7 @@ impl<C: Cell> Cells<C> {
     }
 
     /// Drops a bucket from memory. If an earlier unit committed the bucket, the router deletes it from the store.
-    fn forget(&mut self, bucket: &Bucket) {
+    pub(super) fn forget(&mut self, bucket: &Bucket) {
         let cells = self.slots.extract_if(bucket.address(0)..=bucket.address(u8::MAX), |_, _| true);
         let mut has_written = false;
         for (_, slot) in cells {
@@ -225,11 +229,7 @@ impl<C: Cell> Cells<C> {
     }
 
     /// Saves every changed cell, and returns the changes to commit.
-    pub(super) fn end_unit<'b>(
-        &mut self,
-        dropped: impl Iterator<Item = &'b Bucket>,
-    ) -> Result<Vec<Change>, StoreError> {
-        dropped.for_each(|bucket| self.forget(bucket));
+    pub(super) fn save(&mut self) -> Result<Vec<Change>, StoreError> {
         for address in std::mem::take(&mut self.touched) {
             let Some(used_at) = self.slots.get(&address).map(|slot| slot.used_at) else { continue };
             let header = self.in_slot(address, |cell, storage, _| {

@@ -8,18 +8,30 @@ use super::emit::Bounds;
 use super::range_set::RangeSet;
 use super::timeline::{Bucket, BucketId};
 use super::timing::Panes;
+use super::{Logic, StatefulStep};
 
 /// What the groups must do at the end of a unit.
 #[derive(Default)]
 pub struct ClosePlan {
     pub(super) windows: Vec<DueWindow>,
-    /// Whether more windows follow. The groups then do not end the unit yet.
-    pub(super) is_partial: bool,
     /// Buckets whose keys may have fallen due by `until`.
     pub(super) sweeps: Vec<Bucket>,
     pub(super) until: i64,
     /// The buckets to delete afterwards, by number.
     pub(super) dropped: BTreeMap<u64, Bucket>,
+}
+
+impl ClosePlan {
+    /// Whether the groups of this step have anything to do. A step with an entry for each key emits as records arrive.
+    pub fn concerns_groups_of(&self, step: &StatefulStep) -> bool {
+        let emits_on_arrival = matches!(&step.plan.logic, Logic::Folding(folding) if !folding.has_panes());
+        emits_on_arrival || !self.windows.is_empty() || !self.sweeps.is_empty() || !self.dropped.is_empty()
+    }
+
+    /// Whether whole windows or buckets close, which can be much work however small the unit is.
+    pub fn is_large(&self) -> bool {
+        !self.windows.is_empty() || !self.dropped.is_empty()
+    }
 }
 
 /// Why a window gives rows.
@@ -34,29 +46,31 @@ pub(super) enum RowKind {
 pub(super) struct DueWindow {
     pub(super) namespace: Arc<str>,
     pub(super) bounds: Bounds,
+    /// The numbers of its panes.
+    pub(super) span: Range<i64>,
     /// The window's panes, in the order of time.
     pub(super) panes: PaneSlice,
     /// If this is not empty, only the keys that occur in these panes are emitted.
     pub(super) keys_of: PaneSlice,
     /// If this is not empty, counts and sums cover only its records, because interim rows have had the others.
     pub(super) unreported: PaneSlice,
-    /// A bit for each shard that has had a record in any of the window's panes.
+    /// A bit for each shard that may have rows.
     pub(super) shards: u64,
 }
 
 /// A range of one namespace's panes. The list is shared, because sliding windows have most panes in common.
 #[derive(Default)]
-pub(super) struct PaneSlice(Arc<[Bucket]>, Range<usize>);
-
-impl PaneSlice {
-    fn is_same(&self, other: &Self) -> bool {
-        self.1 == other.1 && (self.is_empty() || Arc::ptr_eq(&self.0, &other.0))
-    }
+pub(super) struct PaneSlice {
+    list: Arc<[Bucket]>,
+    range: Range<usize>,
+    shards_of_list: u64,
 }
 
-impl DueWindow {
-    pub(super) fn has_rows_of(&self, other: &Self) -> bool {
-        self.namespace == other.namespace && self.panes.is_same(&other.panes) && self.keys_of.is_same(&other.keys_of)
+impl PaneSlice {
+    /// A few panes mostly have all shards that there are, so this seldom looks at the rest.
+    fn shards(&self) -> u64 {
+        let more = |all: u64, pane: &Bucket| Some(all | pane.shards).filter(|all| *all != self.shards_of_list);
+        self.iter().try_fold(0, more).unwrap_or(self.shards_of_list)
     }
 }
 
@@ -64,28 +78,28 @@ impl Deref for PaneSlice {
     type Target = [Bucket];
 
     fn deref(&self) -> &[Bucket] {
-        &self.0[self.1.clone()]
+        &self.list[self.range.clone()]
     }
 }
 
-/// The numbers of some panes, sorted, and their buckets.
-type PaneList = (Vec<i64>, Arc<[Bucket]>);
-
-pub(super) struct PanesByNamespace(BTreeMap<Arc<str>, PaneList>);
+/// For each namespace, its panes in order, and a bit for each shard that any of them has.
+pub(super) struct PanesByNamespace(BTreeMap<Arc<str>, (Arc<[Bucket]>, u64)>);
 
 impl PanesByNamespace {
-    pub(super) fn of<'a>(buckets: impl Iterator<Item = (&'a BucketId, &'a Bucket)>) -> Self {
-        let mut namespaces = BTreeMap::<Arc<str>, (Vec<i64>, Vec<Bucket>)>::new();
-        buckets.for_each(|((pane, namespace), bucket)| {
-            namespaces.entry(namespace.clone()).or_default().extend([(*pane, bucket.clone())])
-        });
-        Self(namespaces.into_iter().map(|(namespace, (panes, buckets))| (namespace, (panes, buckets.into()))).collect())
+    pub(super) fn of<'a>(buckets: impl Iterator<Item = &'a Bucket>) -> Self {
+        let mut namespaces = BTreeMap::<Arc<str>, Vec<Bucket>>::new();
+        buckets.for_each(|bucket| namespaces.entry(bucket.namespace.clone()).or_default().push(bucket.clone()));
+        let with_shards = |(namespace, panes): (_, Vec<Bucket>)| {
+            let shards = panes.iter().fold(0, |all, pane| all | pane.shards);
+            (namespace, (panes.into(), shards))
+        };
+        Self(namespaces.into_iter().map(with_shards).collect())
     }
 
     fn slice(&self, namespace: &str, wanted: Range<i64>) -> PaneSlice {
-        let Some((panes, buckets)) = self.0.get(namespace) else { return PaneSlice::default() };
-        let place = |pane: i64| panes.partition_point(|known| *known < pane);
-        PaneSlice(buckets.clone(), place(wanted.start)..place(wanted.end))
+        let Some((panes, shards)) = self.0.get(namespace) else { return PaneSlice::default() };
+        let place = |pane: i64| panes.partition_point(|known| known.pane < pane);
+        PaneSlice { list: panes.clone(), range: place(wanted.start)..place(wanted.end), shards_of_list: *shards }
     }
 }
 
@@ -139,10 +153,10 @@ impl Windows {
         };
         let gives_additions = kind != RowKind::Late && self.panes.keep.is_none();
         let unreported = if gives_additions { of(&self.recent) } else { PaneSlice::default() };
-        let span = self.panes.grid.span(its_panes);
+        let span = self.panes.grid.span(its_panes.clone());
         let bounds = Bounds { start: span.start, end: span.end, flag: kind as i64 };
-        let shards = panes.iter().fold(0, |all, pane| all | pane.shards);
-        DueWindow { namespace, bounds, panes, keys_of, unreported, shards }
+        let shards = if keys_of.is_empty() { panes.shards() } else { keys_of.shards() };
+        DueWindow { namespace, bounds, span: its_panes, panes, keys_of, unreported, shards }
     }
 }
 

@@ -152,14 +152,13 @@ impl Folding {
         folded: &Folded,
         emitted: &mut EmitBuffer,
     ) -> Result<(), StoreError> {
-        let mut head = Vec::with_capacity(64 + key.len());
+        let [mut head, mut scratch] = std::mem::take(&mut emitted.scratch);
+        head.clear();
         bounds.write(&mut head, namespace, key);
-        self.items(
-            bounds,
-            folded.numbers.iter().copied(),
-            folded.strings(),
-            &mut Vec::with_capacity(128),
-            |order, item| emitted.add(&[rank[0], key, namespace.as_bytes(), &[0], rank[1], order], &[&head, item]),
-        )
+        self.items(bounds, folded.numbers.iter().copied(), folded.strings(), &mut scratch, |order, item| {
+            emitted.add(&[rank[0], key, namespace.as_bytes(), &[0], rank[1], order], &[&head, item])
+        })?;
+        emitted.scratch = [head, scratch];
+        Ok(())
     }
 }

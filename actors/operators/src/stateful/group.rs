@@ -6,12 +6,11 @@ use millrace_checkpoint::{Change, StateStore, StoreError};
 use millrace_lookup::Keys;
 
 use super::cells::Cells;
-use super::closing::DueWindow;
 use super::dedup::{Filters, SeenKeys};
 use super::emit::{EmitBuffer, SortedRun};
 use super::folding::Windowing;
 use super::keyed::{self, Entries, Entry, LargeKeys, LoadedEntries, StateKey};
-use super::panes::{self, PaneLog};
+use super::panes::{PaneState, Sliders};
 use super::timeline::Bucket;
 use super::{ClosePlan, GroupInput, Logic, StatefulStep};
 use crate::grouping::SHARDS;
@@ -33,7 +32,7 @@ pub struct GroupState {
 enum CellCache {
     Keys(Cells<SeenKeys>),
     Filters(Cells<Filters>),
-    Panes(Cells<PaneLog>),
+    Panes(PaneState),
     Entries(Cells<Entries>),
 }
 
@@ -43,7 +42,7 @@ macro_rules! on_cells {
         match $cache {
             CellCache::Keys($cells) => $work,
             CellCache::Filters($cells) => $work,
-            CellCache::Panes($cells) => $work,
+            CellCache::Panes(PaneState { cells: $cells, .. }) => $work,
             CellCache::Entries($cells) => $work,
         }
     };
@@ -61,9 +60,21 @@ pub struct Reply {
     pub(super) key_hashes: Vec<(usize, u64)>,
 }
 
-/// What a group returns for one step when a unit ends.
+impl Reply {
+    fn refusing(refusals: Vec<Refusal>) -> Self {
+        Self { refusals, ..Self::default() }
+    }
+
+    pub(super) fn append(&mut self, Self { refusals, rows, added, key_hashes }: Self) {
+        self.refusals.extend(refusals);
+        self.rows.extend(rows);
+        added.iter().for_each(|values| self.added.push(values));
+        self.key_hashes.extend(key_hashes);
+    }
+}
+
+/// What a group returns for one step when it closes.
 pub struct GroupOutput {
-    pub(super) changes: Vec<Change>,
     pub(crate) runs: Vec<SortedRun>,
     /// For each bucket that was swept, when its next key falls due.
     pub(super) dues: Vec<(u64, i64)>,
@@ -98,7 +109,8 @@ impl GroupState {
                 Some(sizing) => CellCache::Filters(Cells::new(name, store, sizing, usize::MAX)),
             },
             Logic::Folding(folding) if folding.has_panes() => {
-                CellCache::Panes(Cells::new(name, store, folding.layout.clone(), budget))
+                let sliders = Sliders::new(budget / 2, step.grouping.shards_per_group());
+                CellCache::Panes(PaneState { cells: Cells::new(name, store, folding.layout.clone(), budget), sliders })
             }
             Logic::Folding(_) | Logic::Running(_) => CellCache::Entries(Cells::new(name, store, (), budget)),
         };
@@ -110,44 +122,45 @@ impl GroupState {
     pub fn push(&mut self, input: &GroupInput) -> Result<Reply, StoreError> {
         let plan = &self.step.plan;
         let emitted = &mut self.emitted;
-        let refusals = match (&plan.logic, &mut self.cache) {
-            (Logic::Dedup(dedup), CellCache::Keys(cells)) => return dedup.push(cells, input),
-            (Logic::Dedup(dedup), CellCache::Filters(cells)) => return dedup.push(cells, input),
-            (Logic::Folding(folding), CellCache::Panes(cells)) => panes::push(&folding.layout, cells, input)?,
+        input.warm();
+        match (&plan.logic, &mut self.cache) {
+            (Logic::Dedup(dedup), CellCache::Keys(cells)) => dedup.push(cells, input),
+            (Logic::Dedup(dedup), CellCache::Filters(cells)) => dedup.push(cells, input),
+            (Logic::Folding(folding), CellCache::Panes(panes)) => {
+                panes.push(&folding.layout, input).map(Reply::refusing)
+            }
             (Logic::Running(running), CellCache::Entries(cells)) => {
-                return LoadedEntries::with(cells, None, input, |loaded| running.push(loaded, plan.timing.lateness));
+                LoadedEntries::with(cells, None, input, |loaded| running.push(loaded, plan.timing.lateness))
             }
             (Logic::Folding(folding), CellCache::Entries(cells)) => {
-                LoadedEntries::with(cells, self.large.as_mut(), input, |loaded| match &folding.windowing {
-                    Windowing::PerKey(window) => window.push(folding, loaded, emitted),
-                    Windowing::Stitch(stitch) => stitch.push(folding, loaded, emitted),
-                    Windowing::Panes => unreachable!("panes have logs"),
-                })?
+                LoadedEntries::with(cells, self.large.as_mut(), input, |loaded| {
+                    let refusals = match &folding.windowing {
+                        Windowing::PerKey(window) => window.push(folding, loaded, emitted),
+                        Windowing::Stitch(stitch) => stitch.push(folding, loaded, emitted),
+                        Windowing::Panes => unreachable!("panes have logs"),
+                    };
+                    refusals.map(Reply::refusing)
+                })
             }
             (Logic::Dedup(_) | Logic::Folding(_) | Logic::Running(_), _) => {
                 unreachable!("the cells were made for this step")
             }
-        };
-        Ok(Reply { refusals, ..Reply::default() })
+        }
     }
 
-    /// Emits what the router has found due, and logs what the unit has changed.
-    pub fn end_unit(&mut self, closing: &ClosePlan) -> Result<GroupOutput, StoreError> {
+    /// Emits what the router has found due.
+    pub fn close(&mut self, closing: &ClosePlan) -> Result<GroupOutput, StoreError> {
         let step = &*self.step;
         let emitted = &mut self.emitted;
         let mut dues = Vec::new();
         let is_mine = |namespace: &str, shard: u8| step.grouping.group_of(namespace, shard) == self.group;
         match (&step.plan.logic, &mut self.cache) {
-            (Logic::Folding(folding), CellCache::Panes(cells)) => {
-                emitted.allow(cells.room().max(LEAST_ALLOWANCE_BYTES));
-                for windows in closing.windows.chunk_by(DueWindow::has_rows_of) {
-                    let DueWindow { namespace, shards, .. } = &windows[0];
-                    for shard in
-                        (0..SHARDS as u8).filter(|shard| shards >> shard & 1 == 1 && is_mine(namespace, *shard))
-                    {
-                        panes::emit(step, folding, cells, windows, shard, emitted)?;
-                    }
-                }
+            (Logic::Folding(folding), CellCache::Panes(panes)) => {
+                emitted.allow(panes.cells.room().max(LEAST_ALLOWANCE_BYTES));
+                let shards_of = |namespace: &str| {
+                    (0..SHARDS as u8).filter(|shard| is_mine(namespace, *shard)).fold(0, |all, shard| all | 1 << shard)
+                };
+                panes.emit(folding, closing, shards_of, emitted)?;
             }
             (logic, CellCache::Entries(cells)) => {
                 let mut expire = |Bucket { namespace, .. }: &Bucket, key: &[u8], entry: &mut Entry| match logic {
@@ -178,15 +191,18 @@ impl GroupState {
             (_, CellCache::Keys(_) | CellCache::Filters(_)) => {}
             (Logic::Dedup(_) | Logic::Running(_), CellCache::Panes(_)) => unreachable!("only windows have panes"),
         }
-        let changes = match closing.is_partial {
-            true => Vec::new(),
-            false => on_cells!(&mut self.cache, cells => cells.end_unit(closing.dropped.values())?),
-        };
-        Ok(GroupOutput { changes, runs: emitted.take()?, dues, held: std::mem::take(&mut emitted.held) })
+        on_cells!(&mut self.cache, cells => closing.dropped.values().for_each(|bucket| cells.forget(bucket)));
+        Ok(GroupOutput { runs: emitted.take()?, dues, held: std::mem::take(&mut emitted.held) })
+    }
+
+    /// Logs what has changed since the last call, and returns the changes that must commit with those units.
+    pub fn save(&mut self) -> Result<Vec<Change>, StoreError> {
+        on_cells!(&mut self.cache, cells => cells.save())
     }
 
     /// How many bytes of its budget it uses.
     pub fn memory(&self) -> usize {
-        on_cells!(&self.cache, cells => cells.memory()) + self.large.as_ref().map_or(0, LargeKeys::memory)
+        let sliders = if let CellCache::Panes(panes) = &self.cache { panes.sliders.memory() } else { 0 };
+        on_cells!(&self.cache, cells => cells.memory()) + sliders + self.large.as_ref().map_or(0, LargeKeys::memory)
     }
 }

@@ -5,8 +5,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use arrow_array::ArrayRef;
-use arrow_buffer::BooleanBuffer;
 use millrace_checkpoint::{Amount, Change, Movement, StateReader, StoreError, Sum, Tally, codec};
 use millrace_formats::Schema;
 use millrace_lookup::key_hash;
@@ -29,7 +27,7 @@ pub(super) struct Carried {
     /// The measures of the step's input.
     pub(super) input: MeasureColumns,
     /// The columns of the emitted rows that add up to those measures, or to the number of rows.
-    output: MeasureColumns,
+    pub(super) output: MeasureColumns,
     /// Whether each row comes out again, once.
     keeps_rows: bool,
     /// Changes if an edit makes the step count differently.
@@ -156,8 +154,8 @@ impl Holdings {
         self.changed.insert(id);
     }
 
-    pub(super) fn note_emitted(&mut self, step: &StatefulStep, columns: &[ArrayRef]) {
-        self.emitted += &step.carried.output.tally(columns, &BooleanBuffer::new_set(columns[0].len()));
+    pub(super) fn note_emitted(&mut self, tally: &Tally) {
+        self.emitted += tally;
     }
 
     /// Call it when the step has emitted all that is due. Returns the changes to commit.

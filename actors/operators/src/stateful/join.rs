@@ -58,6 +58,15 @@ pub(super) struct Join {
     is_outer: [bool; 2],
 }
 
+impl Join {
+    /// False for a key that is on time and has no partner, unless its side is emitted without one.
+    #[inline]
+    pub(super) fn may_give_rows(&self, sides: &[Vec<u8>], is_late: bool) -> bool {
+        let has = [!sides[0].is_empty(), !sides[1].is_empty()];
+        is_late || has[0] && (has[1] || self.is_outer[0]) || has[1] && self.is_outer[1]
+    }
+}
+
 /// Reads `window`, or else `within` and the options that go with it.
 fn read_window(options: Fields, scope: Scope, arguments: &mut Vec<Expression>) -> Option<Window> {
     match (options.get(WINDOW), options.get(WITHIN)) {

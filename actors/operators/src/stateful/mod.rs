@@ -66,8 +66,8 @@ pub(crate) use join::{SIDE, Sides};
 pub use panes::{Cursor, Page};
 pub use partitioning::PartitionError;
 pub use revisions::RevisionKey;
-pub use router::{ClockTick, CloseTrigger, Routed, Router};
-pub use rows::EmittedRows;
+pub use router::{ClockTick, CloseTrigger, ContextPass, MAX_OPEN_PASSES, Outlooks, Router};
+pub use rows::{EmittedBatch, EmittedRows};
 pub(crate) use watermarks::Sender;
 
 /// Where a stateful step stands in its app.
@@ -299,11 +299,11 @@ fn refuse_grouping<T>(missing: &str, node: &Node, scope: Scope) -> Option<T> {
 /// group sees all records with the same values.
 fn shard_entries(key: &[Expression], grouping: &Grouping, node: &Node, scope: Scope) -> Option<Vec<usize>> {
     let whole_key = (0..key.len()).collect();
-    let Grouping::ByKey { fields, count } = grouping else { return Some(whole_key) };
+    let Grouping::ByKey { fields, count, is_count_given } = grouping else { return Some(whole_key) };
     let entry_of = |field: &String| key.iter().position(|entry| entry.text() == field);
     match fields.iter().find(|field| entry_of(field).is_none()) {
         None if !fields.is_empty() => Some(fields.iter().filter_map(entry_of).collect()),
-        Some(missing) if *count > 1 => refuse_grouping(missing, node, scope),
+        Some(missing) if *count > 1 && *is_count_given => refuse_grouping(missing, node, scope),
         _ => Some(whole_key),
     }
 }

@@ -1,12 +1,13 @@
 //! A set of numbers for each namespace, stored as inclusive ranges.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use bincode::{Decode, Encode};
 
-/// The first and the last number of each range. The ranges are sorted and disjoint.
+/// The first and the last number of each range. The ranges are sorted and disjoint. A clone is cheap.
 #[derive(Clone, Default, PartialEq, Encode, Decode)]
-pub(super) struct RangeSet(BTreeMap<String, Vec<(i64, i64)>>);
+pub(super) struct RangeSet(Arc<BTreeMap<String, Vec<(i64, i64)>>>);
 
 impl RangeSet {
     #[inline]
@@ -22,9 +23,14 @@ impl RangeSet {
         })
     }
 
+    pub(super) fn overlaps(&self, namespace: &str, from: i64, to: i64) -> bool {
+        // A range overlaps if it begins by `to` and ends at `from` or later.
+        self.covers(namespace, to, from)
+    }
+
     /// Adds `from..=to`. Ranges that are at most `joined_gap` apart are merged.
     pub(super) fn add(&mut self, namespace: &str, from: i64, to: i64, joined_gap: i64) {
-        let ranges = self.0.entry(namespace.to_owned()).or_default();
+        let ranges = Arc::make_mut(&mut self.0).entry(namespace.to_owned()).or_default();
         let met = ranges.partition_point(|(_, last)| *last < from - joined_gap)
             ..ranges.partition_point(|(first, _)| *first <= to + joined_gap);
         let joined = ranges[met.clone()].iter().fold((from, to), |all, its| (all.0.min(its.0), all.1.max(its.1)));
@@ -33,7 +39,7 @@ impl RangeSet {
 
     /// Drops the ranges that end at or before `number`.
     pub(super) fn drop_until(&mut self, number: i64) {
-        self.0.retain(|_, ranges| {
+        Arc::make_mut(&mut self.0).retain(|_, ranges| {
             ranges.retain(|(_, last)| *last > number);
             !ranges.is_empty()
         });

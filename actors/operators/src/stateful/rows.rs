@@ -12,7 +12,7 @@ use millrace_lookup::Keys;
 use super::closing::RowKind;
 use super::emit::{Bounds, Item, Merge};
 use super::fold::Table;
-use super::folding::{Folding, MetaColumn, OutputRows};
+use super::folding::{MetaColumn, OutputRows};
 use super::join::Pairs;
 use super::stitch::STATUSES;
 use super::{GroupOutput, Logic, StatefulStep, decode};
@@ -21,35 +21,35 @@ use crate::expr::Expression;
 /// A batch ends early once it has this many bytes.
 const BATCH_BYTES: usize = 8 << 20;
 
-pub(super) struct Rows<'a> {
-    step: &'a StatefulStep,
-    folding: &'a Folding,
+/// Rows that a step has emitted, still in their stored encoding.
+#[derive(Default)]
+pub struct EmittedBatch {
     bounds: Vec<Bounds>,
+    /// Empty unless the step has namespaces.
     namespaces: StringViewBuilder,
     /// Each row's key, or the whole record for a sort.
     keys: Keys,
-    pub(super) table: Table,
+    /// Each row's fold, if the step gives totals.
+    pub(super) folds: Keys,
     sides: [Keys; 2],
 }
 
-impl<'a> Rows<'a> {
-    pub(super) fn new(step: &'a StatefulStep, folding: &'a Folding) -> Self {
-        Self {
-            step,
-            folding,
-            bounds: Vec::new(),
-            namespaces: StringViewBuilder::default(),
-            keys: Keys::default(),
-            table: Table::default(),
-            sides: Default::default(),
-        }
+impl EmittedBatch {
+    pub fn rows(&self) -> usize {
+        self.bounds.len()
+    }
+
+    /// The approximate memory of the rows, once they are columns.
+    pub fn memory(&self) -> usize {
+        let encoded = [&self.keys, &self.folds, &self.sides[0], &self.sides[1]].map(Keys::bytes);
+        2 * encoded.iter().sum::<usize>() + size_of_val(&self.bounds[..])
     }
 
     #[inline]
-    pub(super) fn begin_row(&mut self, bounds: Bounds, namespace: &str, key: &[u8]) {
+    pub(super) fn begin_row(&mut self, step: &StatefulStep, bounds: Bounds, namespace: &str, key: &[u8]) {
         self.bounds.push(bounds);
         self.keys.push(key);
-        if self.step.namespace.is_some() {
+        if step.namespace.is_some() {
             self.namespaces.append_value(namespace);
         }
     }
@@ -58,19 +58,24 @@ impl<'a> Rows<'a> {
         Arc::new(BooleanArray::from_iter(self.bounds.iter().map(|bounds| bounds.flag == kind as i64)))
     }
 
-    pub(super) fn columns(mut self) -> Result<Vec<ArrayRef>, StoreError> {
-        let key = || decode(&self.keys, &Vec::from_iter(self.step.plan.key.iter().map(Expression::ty)));
-        let mut columns = match &self.folding.output_rows {
-            OutputRows::Totals(values) => [key()?, values.columns(&self.folding.layout, &self.table)?].concat(),
+    pub fn columns(mut self, step: &StatefulStep) -> Result<Vec<ArrayRef>, StoreError> {
+        let Logic::Folding(folding) = &step.plan.logic else { unreachable!("no other step emits rows") };
+        let key = || decode(&self.keys, &Vec::from_iter(step.plan.key.iter().map(Expression::ty)));
+        let mut columns = match &folding.output_rows {
+            OutputRows::Totals(values) => {
+                let mut table = Table::with_capacity(&folding.layout, self.rows());
+                self.folds.iter().try_for_each(|fold| table.push_stored(&folding.layout, fold))?;
+                [key()?, values.columns(&folding.layout, &table)?].concat()
+            }
             OutputRows::Records(types) | OutputRows::Ranked { types, .. } => decode(&self.keys, types)?,
             OutputRows::Pairs(join) => {
                 [key()?, decode(&self.sides[0], &join.types[0])?, decode(&self.sides[1], &join.types[1])?].concat()
             }
         };
-        for (position, meta) in &self.folding.meta_columns {
+        for (position, meta) in &folding.meta_columns {
             let bounds = self.bounds.iter();
             let edge = |bounds: &Bounds| if matches!(meta, MetaColumn::Start) { bounds.start } else { bounds.end };
-            let column: ArrayRef = match (meta, self.step.output_schema.fields[*position].ty) {
+            let column: ArrayRef = match (meta, step.output_schema.fields[*position].ty) {
                 (MetaColumn::Group, _) => Arc::new(self.namespaces.finish()),
                 (MetaColumn::Late, _) => self.rows_of(RowKind::Late),
                 (MetaColumn::Interim, _) => self.rows_of(RowKind::Interim),
@@ -125,9 +130,9 @@ impl<'a> EmittedRows<'a> {
         (complete, incomplete)
     }
 
-    pub fn next_batch(&mut self) -> Result<Option<Vec<ArrayRef>>, StoreError> {
+    pub fn next_batch(&mut self) -> Result<Option<EmittedBatch>, StoreError> {
         let Logic::Folding(folding) = &self.step.plan.logic else { return Ok(None) };
-        let mut rows = Rows::new(self.step, folding);
+        let mut rows = EmittedBatch::default();
         let mut bytes = 0;
         let widths = if let OutputRows::Pairs(join) = &folding.output_rows {
             join.types.each_ref().map(Vec::len)
@@ -137,7 +142,7 @@ impl<'a> EmittedRows<'a> {
         let absent = widths.map(|width| vec![Keys::NULL; width]);
         while rows.bounds.len() < BATCH_ROWS && bytes < BATCH_BYTES {
             if let Some(pair) = self.pairs.next_pair() {
-                rows.begin_row(self.pair_bounds, &self.pair_namespace, &self.pair_key);
+                rows.begin_row(self.step, self.pair_bounds, &self.pair_namespace, &self.pair_key);
                 for ((side, fields), absent) in rows.sides.iter_mut().zip(pair).zip(&absent) {
                     side.push(fields.unwrap_or(absent));
                     bytes += self.pair_key.len() + fields.map_or(0, <[u8]>::len);
@@ -147,10 +152,12 @@ impl<'a> EmittedRows<'a> {
             let take = |Item { bounds, namespace, key, content }: Item| {
                 match &folding.output_rows {
                     OutputRows::Totals(_) => {
-                        rows.begin_row(bounds, namespace, key);
-                        rows.table.push_stored(&folding.layout, content)?;
+                        rows.begin_row(self.step, bounds, namespace, key);
+                        rows.folds.push(content);
                     }
-                    OutputRows::Records(_) | OutputRows::Ranked { .. } => rows.begin_row(bounds, namespace, content),
+                    OutputRows::Records(_) | OutputRows::Ranked { .. } => {
+                        rows.begin_row(self.step, bounds, namespace, content)
+                    }
                     OutputRows::Pairs(join) => {
                         self.pair_bounds = bounds;
                         namespace.clone_into(&mut self.pair_namespace);
@@ -168,6 +175,6 @@ impl<'a> EmittedRows<'a> {
         if folding.meta_columns.iter().any(|(_, meta)| matches!(meta, MetaColumn::Status)) {
             rows.bounds.iter().for_each(|bounds| self.statuses[bounds.flag as usize] += 1);
         }
-        if rows.bounds.is_empty() { Ok(None) } else { rows.columns().map(Some) }
+        Ok(Some(rows).filter(|rows| rows.rows() > 0))
     }
 }

@@ -20,6 +20,8 @@ pub(super) const NULL_KEY: u8 = 5;
 pub(super) struct Unit {
     /// Restarts with this many groups, after a unit that reached the state and then failed.
     restart: Option<usize>,
+    /// Whether its changes are saved only with those of a later unit.
+    shares_commit: bool,
     pub(super) records: Vec<Record>,
 }
 
@@ -41,10 +43,11 @@ pub(super) fn sum(values: impl Iterator<Item = Option<i64>>) -> Option<i64> {
 
 pub(super) fn units() -> impl Strategy<Value = Vec<Unit>> {
     let record = (0..=NULL_KEY, prop_oneof![9 => -8..8i64, 1 => -70..0i64], prop::option::weighted(0.9, -5..40i64));
-    let unit = (prop::option::weighted(0.3, 1..5usize), prop::collection::vec(record, 0..20));
+    let unit = (prop::option::weighted(0.3, 1..5usize), any::<bool>(), prop::collection::vec(record, 0..20));
     prop::collection::vec(unit, 1..20).prop_map(|units| {
-        let unit = |(number, (restart, records)): (i64, (_, Vec<_>))| Unit {
+        let unit = |(number, (restart, shares_commit, records)): (i64, (_, _, Vec<_>))| Unit {
             restart,
+            shares_commit,
             records: records
                 .into_iter()
                 .map(|(key, offset, n)| Record { key, minute: number * UNIT_MINUTES + offset, n })
@@ -72,14 +75,16 @@ pub(super) fn run(chain: &str, steps: &str, sinks: &str, memory: usize, units: &
     };
     let mut rig = Rig::on_state(&app(1), Arc::default(), memory);
     let mut given = Vec::new();
-    for (number, Unit { restart, records }) in (0..).zip(units) {
+    for (number, Unit { restart, shares_commit, records }) in (0..).zip(units) {
         if let Some(groups) = restart {
+            rig.commit();
             let lost = (0..40).map(|n| format!("k{},{},{n}", n % 7, time(number * UNIT_MINUTES + 3 * n - 60)));
             let books = rig.books;
             rig.feed(&Vec::from_iter(lost).join(" "));
             rig.books = books;
             rig.restart(&app(*groups));
         }
+        rig.shares_commits = *shares_commit;
         let lines =
             records.iter().map(|record| format!("{},{},{}", key(record.key), time(record.minute), shown(record.n)));
         given.push((rig.unit(&Vec::from_iter(lines).join(" ")), rig.routers[0].held()));

@@ -31,6 +31,8 @@ pub(super) struct Rig {
     /// Lines of `sink: row`, `reason: record` and `meter labels: value`.
     seen: Vec<String>,
     uncommitted: Vec<StepChanges>,
+    /// Whether units stay uncommitted until [`Self::commit`].
+    pub(super) shares_commits: bool,
 }
 
 fn section<'n>(root: &'n Node, name: &str) -> Option<&'n Node> {
@@ -46,7 +48,7 @@ pub(super) fn compile(steps: &str) -> Result<(Graph, SourceStreams, Vec<Sink>), 
     let schema = Schema::read(section(root, "schema").unwrap());
     let source = builder.source(name, &[(name, schema.as_ref())], &Schema::default());
     section(root, "chain").inspect(|chain| builder.chain(chain));
-    section(root, "context").inspect(|context| builder.contexts(context));
+    section(root, "context").inspect(|context| builder.contexts(context, 1));
     let sinks = section(root, "sinks").unwrap().entries().unwrap().iter();
     let sinks =
         sinks.map(|(name, sink)| builder.sink(name, sink.fields(SINK_OPTIONS).unwrap(), OutputFormat::default()));
@@ -95,6 +97,7 @@ impl Rig {
             books: Books::default(),
             seen: Vec::new(),
             uncommitted: Vec::new(),
+            shares_commits: false,
         }
     }
 
@@ -117,13 +120,16 @@ impl Rig {
         self.routers.iter_mut().for_each(|router| router.observe(tick));
     }
 
-    fn complete(&mut self, mut pass: Pass) -> Books {
-        for step in self.graph.context_steps() {
-            let Some(at) = step.run(&mut pass, &Default::default()).unwrap() else { continue };
-            let Some(routed) = self.routers[at].route(&mut pass, self.now) else { continue };
-            let replies =
-                routed.inputs.iter().map(|(group, input)| self.groups[at][*group].push(input).unwrap()).collect();
-            self.routers[at].complete(&mut pass, routed, replies).unwrap();
+    fn complete(&mut self, pass: Pass) -> Books {
+        let mut pass = ContextPass::new(pass, 0, &Outlooks::of(&self.routers, self.now));
+        while let Some(at) = pass.advance(&self.graph, &Default::default()).unwrap() {
+            let inputs = pass.admit(&mut self.routers);
+            let replies = inputs.iter().map(|(group, input)| self.groups[at][*group].push(input).unwrap()).collect();
+            pass.complete(&self.graph, replies).unwrap();
+        }
+        let pass = pass.settle(&self.graph, &mut self.routers);
+        for (router, groups) in self.routers.iter_mut().zip(&mut self.groups) {
+            router.take_releases().iter().for_each(|(group, input)| drop(groups[*group].push(input).unwrap()));
         }
         let PassOutcome { deliveries, rejects, books, readings, .. } = pass.finish();
         for Delivery { sink, batch } in deliveries {
@@ -187,11 +193,12 @@ impl Rig {
         let step = self.graph.stateful_steps()[at].clone();
         let store = self.store.clone();
         let closing = self.routers[at].close(CloseTrigger { now: self.now, ..trigger });
-        let mut ended = Vec::from_iter(self.groups[at].iter_mut().map(|group| group.end_unit(&closing).unwrap()));
-        self.uncommitted.push(StepChanges { step: step.name().into(), changes: self.routers[at].finish(&mut ended) });
+        let groups = self.groups[at].iter_mut().filter(|_| closing.concerns_groups_of(&step));
+        let ended = Vec::from_iter(groups.map(|group| group.close(&closing).unwrap()));
+        self.uncommitted.push(StepChanges { step: step.name().into(), changes: self.routers[at].finish(&ended) });
         let mut released = EmittedRows::new(&step, &*store, ended);
-        while let Some(columns) = released.next_batch().unwrap() {
-            self.complete(self.graph.begin_below(&step, columns));
+        while let Some(rows) = released.next_batch().unwrap() {
+            self.complete(self.graph.begin_below(&step, rows.columns(&step).unwrap()));
         }
         if self.routers[at].has_more() {
             self.close(at, trigger);
@@ -205,11 +212,21 @@ impl Rig {
                 CloseTrigger { is_flush: trigger.is_flush && self.graph.stateful_steps()[at].can_flush(), ..trigger },
             );
         }
+        if !self.shares_commits {
+            self.commit();
+        }
+        self.observe();
+        std::mem::take(&mut self.seen)
+    }
+
+    pub(super) fn commit(&mut self) {
+        for (step, groups) in self.graph.stateful_steps().iter().zip(&mut self.groups) {
+            let changes = groups.iter_mut().flat_map(|group| group.save().unwrap()).collect();
+            self.uncommitted.push(StepChanges { step: step.name().into(), changes });
+        }
         self.uncommitted
             .drain(..)
             .for_each(|StepChanges { step, changes }| self.store.write_ahead(&step, &changes).unwrap());
-        self.observe();
-        std::mem::take(&mut self.seen)
     }
 
     /// Commits a unit without input.

@@ -238,7 +238,7 @@ fn windows(with_totals: bool) -> impl Strategy<Value = Window> {
         Kind::Sessions,
     ];
     let kinds = Vec::from_iter(kinds.into_iter().chain(with_totals.then_some(Kind::Totals)));
-    (prop::sample::select(kinds), 1..4i64, 1..4i64).prop_map(|(kind, panes, every)| {
+    (prop::sample::select(kinds), prop_oneof![1..4i64, 1..9i64], 1..4i64).prop_map(|(kind, panes, every)| {
         let every =
             if matches!(kind, Kind::Event | Kind::Totals | Kind::Arrival | Kind::Sessions) { 5 * every } else { every };
         Window { kind, size: panes * every, every }

@@ -75,7 +75,8 @@ impl ControlTotal {
         })
     }
 
-    pub fn add(&self, running: &mut RunningTotal, batch: &Decoded) {
+    pub fn of(&self, batch: &Decoded) -> RunningTotal {
+        let running = &mut Some(0);
         match &self.by_type[0].1 {
             Total::Count if self.is_of_all => Total::Count.add(running, &[], &BooleanBuffer::new_set(batch.raw.rows())),
             _ => self.by_type.iter().for_each(|(at, total)| {
@@ -83,6 +84,7 @@ impl ControlTotal {
                 total.add(running, columns, &BooleanBuffer::new_set(columns[0].len()));
             }),
         }
+        *running
     }
 
     /// `file` is one row of the file's own fields.

@@ -9,8 +9,6 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use crate::observe::Queues;
 
 pub(super) const MAX_UNITS_IN_FLIGHT: usize = 256;
-/// The memory for the batches of all units together.
-const SHARED_BYTES: usize = 96 << 20;
 /// Extra memory for the oldest unit. Later units may have used up the shared memory, and they wait for the oldest.
 const RESERVE_BYTES: usize = 96 << 20;
 /// A unit whose batches are smaller than this is read to its end before any context sees a record of it.
@@ -25,6 +23,8 @@ pub(super) type Permit = OwnedSemaphorePermit;
 pub(super) struct Budget {
     units: Arc<Semaphore>,
     batches: Arc<Semaphore>,
+    /// The memory for the batches of all units together.
+    batch_bytes: usize,
     commits: Arc<Semaphore>,
     /// This is only reported, and not limited here: each group enforces its own limit.
     state_bytes: AtomicUsize,
@@ -38,18 +38,25 @@ pub(super) async fn take(semaphore: &Arc<Semaphore>, permits: usize) -> Permit {
 
 impl Default for Budget {
     fn default() -> Self {
+        Self::new(0)
+    }
+}
+
+impl Budget {
+    pub(super) fn new(batch_bytes: usize) -> Self {
+        // A request for more than there is would wait in front of all others.
+        let batch_bytes = batch_bytes.max(MAX_BATCH_PERMITS);
         let of = |permits| Arc::new(Semaphore::new(permits));
         Self {
             units: of(MAX_UNITS_IN_FLIGHT),
-            batches: of(SHARED_BYTES),
+            batches: of(batch_bytes),
+            batch_bytes,
             commits: of(COMMIT_BYTES),
             state_bytes: 0.into(),
             open_requests: Arc::default(),
         }
     }
-}
 
-impl Budget {
     /// A unit that `is_alone` takes every permit. So it waits for the earlier units to commit, and holds back later
     /// ones.
     pub(super) async fn for_unit(&self, is_alone: bool) -> Permit {
@@ -59,7 +66,7 @@ impl Budget {
     pub(super) fn queues(&self) -> Queues {
         Queues {
             units: MAX_UNITS_IN_FLIGHT - self.units.available_permits(),
-            batch_bytes: SHARED_BYTES - self.batches.available_permits(),
+            batch_bytes: self.batch_bytes - self.batches.available_permits(),
             commit_bytes: COMMIT_BYTES - self.commits.available_permits(),
             state_bytes: self.state_bytes.load(Ordering::Relaxed),
         }
@@ -88,6 +95,10 @@ impl Budget {
 
     pub(super) async fn for_commit(&self, bytes: usize) -> Permit {
         take(&self.commits, bytes.clamp(1, COMMIT_BYTES)).await
+    }
+
+    pub(super) fn try_for_commit(&self, bytes: usize) -> Option<Permit> {
+        self.commits.clone().try_acquire_many_owned(bytes.clamp(1, COMMIT_BYTES) as u32).ok()
     }
 
     /// Waits until every unit that was sent to the checkpointer has committed and is archived.

@@ -5,8 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use actix::{Actor, ActorFutureExt, Addr, AsyncContext, Context, Handler, Message, WrapFuture};
-use futures_util::future::try_join_all;
-use millrace_checkpoint::{Commit, Outcome, Output};
+use millrace_checkpoint::{Commit, Outcome, Output, StepChanges};
 use millrace_connectors::fault::Fault;
 use millrace_connectors::logbook;
 use millrace_connectors::publishing::staging::{self, Syncer};
@@ -21,19 +20,27 @@ use super::unit::UnitInput;
 use super::unit_log::log_unit;
 use crate::meters::SeriesValue;
 use crate::observe::{CommitStats, Queued};
+use crate::plan::AppPlan;
 use crate::supervisor::SupervisorLink;
 use crate::trail::TrailEnd;
 
-/// A unit that can commit as soon as its sinks have sealed their files.
-#[derive(Message)]
-#[rtype("()")]
-pub(super) struct Prepared {
+/// A unit that has ended. Its sinks may still be sealing their files.
+pub(super) struct PreparedUnit {
     pub(super) commit: Commit,
     pub(super) meter_values: Vec<SeriesValue>,
     pub(super) seals: Vec<oneshot::Receiver<Sealed>>,
     pub(super) input: Option<UnitInput>,
-    pub(super) permit: Permit,
-    pub(super) queued: Queued,
+}
+
+/// Units of one day that must commit together, because the groups have saved their state only after the last of them.
+#[derive(Message)]
+#[rtype("()")]
+pub(super) struct Prepared {
+    pub(super) units: Vec<PreparedUnit>,
+    pub(super) saves: Vec<oneshot::Receiver<Vec<StepChanges>>>,
+    pub(super) permits: Vec<Permit>,
+    /// One for each unit.
+    pub(super) queued: Vec<Queued>,
 }
 
 /// The checkpointer sends this to itself, so it is handled after the units that are already in the mailbox.
@@ -55,6 +62,43 @@ struct Ready {
     trail_end: Option<TrailEnd>,
 }
 
+impl Ready {
+    async fn add(&mut self, app: &AppPlan, Prepared { units, saves, permits, queued }: Prepared) -> Result<(), Fault> {
+        for PreparedUnit { mut commit, meter_values, seals, input } in units {
+            for seal in seals {
+                self.add_sealed(&mut commit, seal.await.map_err(|_| Fault::PeerGone)?);
+            }
+            let position = |name: &str| app.sinks.iter().position(|sink| sink.name == name).unwrap_or(usize::MAX);
+            commit.entry.outputs.sort_by_key(|output| position(&output.sink));
+            self.commits.push(commit);
+            self.meter_values.extend(meter_values);
+            self.inputs.push(input);
+        }
+        let last = self.commits.last_mut().expect("a commit has a unit");
+        for save in saves {
+            last.state.extend(save.await.map_err(|_| Fault::PeerGone)?);
+        }
+        self.permits.extend(permits);
+        self.queued.extend(queued);
+        Ok(())
+    }
+
+    fn add_sealed(
+        &mut self,
+        commit: &mut Commit,
+        Sealed { outputs, state_change, unsynced, spent_spool, trail_end }: Sealed,
+    ) {
+        let is_staged = |output: &Output| output.file.is_some() || output.sent_as.is_some();
+        self.has_staged |= state_change.is_some() || outputs.iter().any(is_staged);
+        commit.entry.outputs.extend(outputs);
+        commit.notes.extend(state_change);
+        commit.notes.extend(trail_end.map(TrailEnd::to_change));
+        self.trail_end = trail_end.or(self.trail_end);
+        self.unsynced.extend(unsynced);
+        self.spent_spools.extend(spent_spool);
+    }
+}
+
 pub(super) struct Checkpointer {
     supervisor: SupervisorLink,
     shared: Arc<Shared>,
@@ -71,11 +115,11 @@ impl Actor for Checkpointer {
 impl Handler<Prepared> for Checkpointer {
     type Result = ();
 
-    fn handle(&mut self, unit: Prepared, context: &mut Context<Self>) {
+    fn handle(&mut self, units: Prepared, context: &mut Context<Self>) {
         if self.waiting.is_empty() {
             context.notify(CommitWaiting);
         }
-        self.waiting.push(unit);
+        self.waiting.push(units);
     }
 }
 
@@ -83,17 +127,7 @@ impl Handler<CommitWaiting> for Checkpointer {
     type Result = ();
 
     fn handle(&mut self, _: CommitWaiting, context: &mut Context<Self>) {
-        let most = self
-            .shared
-            .resources
-            .shard_log
-            .as_ref()
-            .map_or(usize::MAX, |log| log.max_units_per_commit())
-            .min(self.waiting.len());
-        // A snapshot is taken between two days, so no commit spans them.
-        let day = |unit: &Prepared| day_of(&self.shared.app, unit.commit.entry.committed_at);
-        let most = self.waiting[..most].chunk_by(|one, next| day(one) == day(next)).next().map_or(0, <[_]>::len);
-        let waiting = Vec::from_iter(self.waiting.drain(..most));
+        let waiting = Vec::from_iter(self.waiting.drain(..self.fitting()));
         let app = self.shared.app.clone();
         if !self.waiting.is_empty() {
             context.notify(CommitWaiting);
@@ -101,27 +135,8 @@ impl Handler<CommitWaiting> for Checkpointer {
         let gate = self.shared.resources.commit_gate.clone();
         let sealed = async move {
             let mut ready = Ready::default();
-            for Prepared { mut commit, meter_values, seals, input, permit, queued } in waiting {
-                for Sealed { outputs, state_change, unsynced, spent_spool, trail_end } in
-                    try_join_all(seals).await.map_err(|_| Fault::PeerGone)?
-                {
-                    let is_staged = |output: &Output| output.file.is_some() || output.sent_as.is_some();
-                    ready.has_staged |= state_change.is_some() || outputs.iter().any(is_staged);
-                    commit.entry.outputs.extend(outputs);
-                    commit.notes.extend(state_change);
-                    commit.notes.extend(trail_end.map(TrailEnd::to_change));
-                    ready.trail_end = trail_end.or(ready.trail_end);
-
-                    ready.unsynced.extend(unsynced);
-                    ready.spent_spools.extend(spent_spool);
-                }
-                let position = |name: &str| app.sinks.iter().position(|sink| sink.name == name).unwrap_or(usize::MAX);
-                commit.entry.outputs.sort_by_key(|output| position(&output.sink));
-                ready.commits.push(commit);
-                ready.meter_values.extend(meter_values);
-                ready.inputs.push(input);
-                ready.permits.push(permit);
-                ready.queued.push(queued);
+            for units in waiting {
+                ready.add(&app, units).await?;
             }
             // Each unit that appends to a spool lists it, but one sync is enough.
             ready.unsynced.sort();
@@ -146,6 +161,19 @@ impl Checkpointer {
     ) -> Self {
         shared.resources.report_shipping_to(supervisor.heartbeat());
         Self { supervisor, shared, syncer, archiver, waiting: Vec::new(), snapshots: DailySnapshots::default() }
+    }
+
+    /// How many of the waiting messages one commit may have.
+    fn fitting(&self) -> usize {
+        // A snapshot is taken between two days, so no commit spans them.
+        let day = |prepared: &Prepared| day_of(&self.shared.app, prepared.units[0].commit.entry.committed_at);
+        let of_one_day = self.waiting.chunk_by(|one, next| day(one) == day(next)).next().unwrap_or_default();
+        let mut units = 0;
+        let fits = |prepared: &&Prepared| {
+            units += prepared.units.len();
+            units <= self.shared.resources.max_units_per_commit()
+        };
+        of_one_day.iter().take_while(fits).count()
     }
 
     fn commit(&mut self, ready: Ready, gate: OwnedRwLockReadGuard<()>) -> Result<(), Fault> {

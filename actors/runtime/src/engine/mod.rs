@@ -2,9 +2,9 @@
 //!
 //! ```text
 //! ingestion -> chains -> sequencer -> sinks
-//!                          |  ^         |
-//!                          v  |         v
-//!                       contexts   checkpointer -> publishers -> archiver
+//!                 |        |  ^         |
+//!                 v        v  |         v
+//!                 workers <-> contexts  checkpointer -> publishers -> archiver
 //! ```
 
 mod archiver;
@@ -36,10 +36,12 @@ mod sink;
 mod trail;
 mod unit;
 mod unit_log;
+mod worker;
 
 use crate::correction;
 use millrace_connectors::clock;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use actix::Addr;
 use futures_util::FutureExt;
@@ -53,7 +55,7 @@ use millrace_connectors::publishing::staging::Syncer;
 use tokio::sync::watch;
 
 use crate::observe::alerts::Incident;
-use crate::observe::{ActorTraffic, CommitStats};
+use crate::observe::{ActorTraffic, CommitStats, Traffic};
 use crate::plan::{AppPlan, names};
 use crate::state_paths;
 use crate::supervisor::{ActorSet, Generation, Policy, RestartHistory, address};
@@ -62,7 +64,7 @@ use archiver::Archiver;
 use budget::Budget;
 use chain::Chain;
 use checkpointer::Checkpointer;
-use context::Group;
+use context::{Group, GroupAddress, GroupQueue, Partition};
 use dispatcher::Dispatcher;
 use ingestion::Ingestion;
 use input::{drain, take_input};
@@ -71,10 +73,11 @@ use read_progress::ReadProgress;
 use recovery::Recovery;
 use sequencer::actor::{Finish, SequencerActor};
 
-use sequencer::{Downstream, PendingState, Sequencer};
+use sequencer::{Downstream, NextCommit, PendingState, Sequencer};
 use shared::Shared;
 use sink::Sink;
 use trail::TrailActor;
+use worker::{Worker, Workers};
 
 pub(crate) use control::AppControl;
 pub(crate) use exchange::waiting as waiting_exchange_files;
@@ -127,8 +130,26 @@ fn open_listeners(app: &AppPlan, store: &AppStore, resources: &AppResources, ope
     })
 }
 
+fn start_workers(shared: &Shared, generation: &mut Generation) -> Result<Arc<Workers>, Fault> {
+    let start = |(name, traffic): (String, &Arc<Traffic>)| {
+        let (worker, unstarted) = address(name);
+        generation.start(unstarted, |supervisor| Worker { supervisor }).map(|()| (worker, traffic.clone()))
+    };
+    let workers = names::workers(&shared.app).into_iter().zip(&shared.traffic.workers).map(start);
+    Ok(Arc::new(Workers::new(workers.collect::<Result<_, _>>()?)))
+}
+
+/// An actor is placed with others so that the app uses fewer cores. So it does all of its work itself.
+fn workers_of(app: &AppPlan, actor: &str, workers: &Arc<Workers>) -> Option<Arc<Workers>> {
+    (!app.threads().contains_key(actor)).then(|| workers.clone())
+}
+
 /// Starts everything that the sequencer sends to.
-fn start_downstream(shared: &Arc<Shared>, generation: &mut Generation) -> Result<Downstream, Fault> {
+fn start_downstream(
+    shared: &Arc<Shared>,
+    workers: &Arc<Workers>,
+    generation: &mut Generation,
+) -> Result<Downstream, Fault> {
     for (queue, name) in names::publishers(&shared.app).into_iter().enumerate() {
         let (publisher, unstarted) = address(name);
         let shared = shared.clone();
@@ -162,21 +183,28 @@ fn start_downstream(shared: &Arc<Shared>, generation: &mut Generation) -> Result
     for (context, group_names) in names::contexts(&shared.app).into_iter().enumerate() {
         let mut groups = Vec::new();
         for (position, name) in group_names.into_iter().enumerate() {
-            let (group, unstarted) = address(name);
-            let shared = shared.clone();
-            generation.start(unstarted, move |supervisor| Group::new(supervisor, &shared, context, position))?;
-            groups.push(group);
+            let (actor, unstarted) = address(name.clone());
+            let partition = Partition::new(shared, context, position);
+            let traffic = shared.traffic.contexts[context][position].clone();
+            groups.push(GroupQueue::new(GroupAddress { name, actor, partition: partition.clone(), traffic }));
+            generation.start(unstarted, |supervisor| Group { supervisor, partition })?;
         }
         contexts.push(groups);
     }
-    Ok(Downstream { contexts, sinks, trail, checkpointer })
+    let workers = workers_of(&shared.app, &names::sequencer(&shared.app), workers);
+    Ok(Downstream { contexts, workers, sinks, trail, checkpointer })
 }
 
-fn start_chains(shared: &Arc<Shared>, generation: &mut Generation) -> Result<Vec<Addr<Chain>>, Fault> {
-    let start = |(number, name)| {
+fn start_chains(
+    shared: &Arc<Shared>,
+    workers: &Arc<Workers>,
+    generation: &mut Generation,
+) -> Result<Vec<Addr<Chain>>, Fault> {
+    let start = |(number, name): (usize, String)| {
+        let workers = workers_of(&shared.app, &name, workers);
         let (chain, unstarted) = address(name);
         let shared = shared.clone();
-        generation.start(unstarted, move |supervisor| Chain::new(supervisor, shared, number)).map(|()| chain)
+        generation.start(unstarted, move |supervisor| Chain::new(supervisor, shared, number, workers)).map(|()| chain)
     };
     names::chains(&shared.app).into_iter().enumerate().map(start).collect()
 }
@@ -219,7 +247,7 @@ impl ActorSet for Pipeline {
             *resources.outbox.lock() = outbox.clone();
             stats.show(CommitStats::read(&app, &store)?, &store)?;
             outbox.cause_to_pause().map_or(Ok(()), Err)?;
-            let budget = Arc::<Budget>::default();
+            let budget = Arc::new(Budget::new(app.batch_memory()));
             *resources.budget.lock() = budget.clone();
             let pending = PendingState::load(&app, &store)?;
             *stats.meters.lock() = pending.meters.clone();
@@ -250,7 +278,9 @@ impl ActorSet for Pipeline {
             shared.resources.listeners().shared_thread().filter(|_| shared.app.reads_on_immediate_thread());
         generation.place(shared.app.threads(), shared.app.immediate_thread().zip(listeners_thread));
         generation.allow_sockets(shared.app.has_clients());
-        let downstream = start_downstream(&shared, generation)?;
+        let workers = start_workers(&shared, generation)?;
+        let downstream = start_downstream(&shared, &workers, generation)?;
+        let lost_until = shared.resources.waiting_until.load(Ordering::Relaxed);
         let (sequencer, unstarted) = address(names::sequencer(&shared.app));
         let actor_shared = shared.clone();
         let actor_wind_down = wind_down.clone();
@@ -261,6 +291,7 @@ impl ActorSet for Pipeline {
                 downstream,
                 wind_down: actor_wind_down,
                 pending,
+                next_commit: NextCommit::after_loss_of(lost_until),
                 repeat: None,
             })
         })?;
@@ -268,7 +299,7 @@ impl ActorSet for Pipeline {
 
         let dispatcher = Arc::new(Dispatcher::new(
             shared.clone(),
-            start_chains(&shared, generation)?,
+            start_chains(&shared, &workers, generation)?,
             sequencer.clone(),
             wind_down.clone(),
         ));

@@ -17,6 +17,8 @@ use super::shared::Shared;
 use super::unit::UnitInfo;
 use crate::values::csv_line;
 
+const USUAL_LINE_BYTES: usize = 320;
+
 /// Where a pass's rows came from.
 pub(super) enum Origin {
     /// Input records, and the time of their unit.
@@ -27,7 +29,7 @@ pub(super) enum Origin {
         step: Arc<StatefulStep>,
         columns: Vec<ArrayRef>,
         emitted_at: i64,
-        revisions: Arc<[Option<Revision>]>,
+        revisions: Vec<Option<Revision>>,
         /// How many rows the step has emitted before these, in the same unit.
         earlier: u64,
     },
@@ -44,6 +46,8 @@ pub(super) struct Rejects {
     pub(super) written: Option<BooleanBuffer>,
     /// The measures of each rejected record, by its row.
     pub(super) sums: BTreeMap<usize, Sums>,
+    /// The lines, if a worker has encoded them.
+    pub(super) encoded: Option<Vec<u8>>,
 }
 
 pub(super) fn slot_of(shared: &Shared, step: &str) -> Option<u64> {
@@ -110,7 +114,8 @@ impl Rejects {
         self.lines.iter().filter(|line| self.written.as_ref().is_none_or(|written| written.value(line.row)))
     }
 
-    pub(super) fn encode(&self, info: &UnitInfo, out: &mut Vec<u8>) {
+    pub(super) fn encode(&self, info: &UnitInfo) -> Vec<u8> {
+        let mut out = Vec::with_capacity(self.lines.len() * USUAL_LINE_BYTES);
         let file = info.path.as_ref().map(|path| path.to_string_lossy());
         for reject in self.written_lines() {
             let record = self.origin.number(reject.row);
@@ -118,8 +123,9 @@ impl Rejects {
             let step = &*reject.step;
             let reason = reject.reason();
             let detail = &*reject.detail;
-            RejectLine { file: file.as_deref(), record, step, reason, detail }.write(&bytes, out);
+            RejectLine { file: file.as_deref(), record, step, reason, detail }.write(&bytes, &mut out);
         }
+        out
     }
 
     /// Describes the first reject that is not a duplicate.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use millrace_checkpoint::{Access, AppStore, Database, Digest, Outcome, StoreError};
 use millrace_connectors::api::{Heartbeat, Resources, StoreAccess};
@@ -52,6 +53,8 @@ pub(crate) struct AppResources {
     pub(crate) connectors: Resources,
     pub(crate) committers: Committers,
     pub(super) poison_files: Mutex<PoisonFiles>,
+    /// The last unit that waits to share its commit with a later one, or 0.
+    pub(super) waiting_until: AtomicU64,
     /// Each commit holds this for reading until its input is archived. Whoever holds it for writing, such as a backup,
     /// sees no unit that is half done.
     pub(crate) commit_gate: Arc<tokio::sync::RwLock<()>>,
@@ -61,6 +64,10 @@ pub(crate) struct AppResources {
 }
 
 impl AppResources {
+    pub(super) fn max_units_per_commit(&self) -> usize {
+        self.shard_log.as_ref().map_or(usize::MAX, |log| log.max_units_per_commit())
+    }
+
     pub(crate) fn new(
         lock: Arc<Lock>,
         store: AppStore,
@@ -85,6 +92,7 @@ impl AppResources {
             connectors,
             committers: Committers::default(),
             poison_files: Mutex::new(poison_files),
+            waiting_until: AtomicU64::new(0),
             commit_gate: Arc::default(),
             budget: Mutex::default(),
             outbox: Mutex::default(),

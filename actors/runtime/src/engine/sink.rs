@@ -39,8 +39,8 @@ pub(super) struct Write {
 pub(super) enum Rows {
     Table(Batch),
     Rejects(Box<Rejects>),
-    /// Rows that are already encoded for a sink which sends them to another system.
-    Staged {
+    /// Rows that are [already encoded](SinkPlan::encode_apart).
+    Encoded {
         bytes: Vec<u8>,
         rows: usize,
     },
@@ -137,16 +137,18 @@ impl Sink {
         open.take().map_or_else(create, Ok)
     }
 
-    fn write(&mut self, info: &UnitInfo, rows: &Rows) -> Result<(), Fault> {
+    fn write(&mut self, info: &UnitInfo, rows: &mut Rows) -> Result<(), Fault> {
         fail_point("sink", &info.stem);
         let shared = self.shared.clone();
         match (rows, shared.app.sinks.get(self.position)) {
             (Rows::Table(batch), Some(plan)) => {
                 self.write_rows(plan, info.unit, &batch.columns, &Vec::from_iter(batch.live.set_indices()))
             }
-            (Rows::Staged { bytes, .. }, plan @ Some(_)) => {
+            (Rows::Encoded { bytes, .. }, plan @ Some(_)) => {
                 let open = Self::open(&mut self.open, &self.shared, plan, info.unit)?;
-                self.open.insert(open).file.write(bytes)
+                let open = self.open.insert(open);
+                open.encoder.iter_mut().for_each(|encoder| encoder.append(bytes));
+                open.file.write(bytes)
             }
             (Rows::Rejects(rejects), None) => self.write_rejects(info, rejects),
             _ => unreachable!("rejects go to their own sink, and nothing else does"),
@@ -172,7 +174,7 @@ impl Sink {
         open.file.write(&self.buffer)
     }
 
-    fn write_rejects(&mut self, info: &UnitInfo, rejects: &Rejects) -> Result<(), Fault> {
+    fn write_rejects(&mut self, info: &UnitInfo, rejects: &mut Rejects) -> Result<(), Fault> {
         let Shared { app, store, .. } = &*self.shared;
         let batch = self.last_rejects.filter(|(unit, _)| *unit == info.unit).map_or(0, |(_, batch)| batch + 1);
         self.last_rejects = Some((info.unit, batch));
@@ -181,13 +183,12 @@ impl Sink {
         {
             store.hold((info.unit, batch), &held)?;
         }
-        self.buffer.clear();
-        rejects.encode(info, &mut self.buffer);
-        if self.buffer.is_empty() {
+        let lines = rejects.encoded.take().unwrap_or_else(|| rejects.encode(info));
+        if lines.is_empty() {
             return Ok(());
         }
         let open = Self::open(&mut self.open, &self.shared, None, info.unit)?;
-        self.open.insert(open).file.write(&self.buffer)
+        self.open.insert(open).file.write(&lines)
     }
 
     fn seal(&mut self, unit: u64, sealing: Sealing) -> Result<Sealed, Fault> {
@@ -234,12 +235,13 @@ impl Actor for Sink {
 impl Handler<Write> for Sink {
     type Result = ();
 
-    fn handle(&mut self, write: Write, context: &mut Context<Self>) {
-        let written = self.supervisor.clone().work(write.info.file.as_ref(), || self.write(&write.info, &write.rows));
+    fn handle(&mut self, mut write: Write, context: &mut Context<Self>) {
+        let written =
+            self.supervisor.clone().work(write.info.file.as_ref(), || self.write(&write.info, &mut write.rows));
         write.queued.done(match &write.rows {
             Rows::Table(batch) => batch.live.count_set_bits(),
             Rows::Rejects(rejects) => rejects.lines.len(),
-            Rows::Staged { rows, .. } => *rows,
+            Rows::Encoded { rows, .. } => *rows,
         });
         written.unwrap_or_else(|fault| self.supervisor.fail(fault, context));
     }

@@ -7,7 +7,8 @@ use std::sync::OnceLock;
 
 use millrace_config::{Document, Kind, MAX_FILE_BYTES, NamedFiles, Opt, Problems};
 
-use super::{AppPlan, names, placement, sharding};
+use super::machine::Machine;
+use super::{AppPlan, Shard, names, placement, sharding};
 
 #[derive(Debug, thiserror::Error)]
 pub enum AppError {
@@ -41,11 +42,14 @@ pub(super) struct AppFile {
     pub(super) parameters: BTreeSet<String>,
     /// The values of the parameters that can change what becomes of a record.
     pub(super) rule_parameters: String,
+    /// What the app's defaults go by.
+    pub(super) machine: Machine,
 }
 
 impl AppFile {
-    fn new(document: &Document, path: &Path, settings: &BTreeMap<String, String>) -> Self {
+    fn new(document: &Document, path: &Path, settings: &BTreeMap<String, String>, machine: Machine) -> Self {
         Self {
+            machine,
             path: path.to_owned(),
             overlays: Vec::new(),
             texts: NamedFiles::new(),
@@ -60,14 +64,20 @@ impl AppFile {
 impl AppPlan {
     /// Reads and checks an app file, and the grammars that it names. It touches no other file.
     pub fn load(file: &Path, settings: &BTreeMap<String, String>) -> Result<Self, AppError> {
-        Self::load_with(file, settings, NamedFiles::new())
+        Self::load_with(file, settings, NamedFiles::new(), Machine::this())
     }
 
     /// A file that is among the `texts` is not read again.
-    fn load_with(file: &Path, settings: &BTreeMap<String, String>, mut texts: NamedFiles) -> Result<Self, AppError> {
+    fn load_with(
+        file: &Path,
+        settings: &BTreeMap<String, String>,
+        mut texts: NamedFiles,
+        machine: Machine,
+    ) -> Result<Self, AppError> {
         let document = read_document(file, settings, &mut texts)?;
-        let app = document
-            .with_named_files(&mut texts, || Self::read(document.root(), AppFile::new(&document, file, settings)));
+        let app = document.with_named_files(&mut texts, || {
+            Self::read(document.root(), AppFile::new(&document, file, settings, machine))
+        });
         let mut app = document.finish(app)?;
         app.file.texts = texts;
         Ok(app)
@@ -103,7 +113,7 @@ impl AppPlan {
 
     /// Reads the app's file and its overlays from the disk again.
     pub fn load_again(&self) -> Result<Self, AppError> {
-        self.read_again(NamedFiles::new()).map(|app| Self {
+        self.read_again(NamedFiles::new(), self.file.machine).map(|app| Self {
             shard: self.shard,
             workplace: self.shard.map_or(app.output.clone(), |_| self.workplace.clone()),
             ..app
@@ -112,11 +122,18 @@ impl AppPlan {
 
     /// Builds the same app again from the remembered texts, even if its file has changed.
     pub fn duplicate(&self) -> Result<Self, AppError> {
-        self.read_again(self.file.texts.clone())
+        self.read_again(self.file.texts.clone(), self.file.machine)
     }
 
-    fn read_again(&self, texts: NamedFiles) -> Result<Self, AppError> {
-        Self::load_with(&self.file.path, &self.file.settings, texts).and_then(|mut app| {
+    /// The app as one of its shards runs it, with a directory of its own to stage files in. A node may hold all shards,
+    /// so each goes by a share of the machine.
+    pub fn for_shard(&self, shard: Shard, workplace: PathBuf) -> Result<Self, AppError> {
+        let app = self.read_again(self.file.texts.clone(), self.file.machine.share(self.shard_count()))?;
+        Ok(Self { shard: Some(shard), workplace, ..app })
+    }
+
+    fn read_again(&self, texts: NamedFiles, machine: Machine) -> Result<Self, AppError> {
+        Self::load_with(&self.file.path, &self.file.settings, texts, machine).and_then(|mut app| {
             let apps = std::slice::from_mut(&mut app);
             self.file.overlays.iter().try_for_each(|file| Self::overlay(apps, file, &self.file.settings)).map(|()| app)
         })

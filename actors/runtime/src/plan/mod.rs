@@ -4,6 +4,7 @@ mod alerts;
 mod conflicts;
 mod file;
 mod file_name;
+mod machine;
 pub mod names;
 mod outline;
 mod placement;
@@ -88,6 +89,12 @@ pub(crate) struct Chains {
     pub(crate) is_idle_first: bool,
 }
 
+impl Chains {
+    fn count(&self) -> usize {
+        self.widths.iter().sum()
+    }
+}
+
 #[derive(Debug, thiserror::Error)]
 #[error("its name does not match `by_file_name: {pattern}`, so it belongs to no group")]
 pub(crate) struct NoGroup {
@@ -103,6 +110,16 @@ impl AppPlan {
         }
         files.sort_by_key(|(position, _)| *position);
         Ok(files.into_iter().map(|(_, file)| file).collect())
+    }
+
+    /// One for each core, or for each chain if those are more.
+    pub(crate) fn workers(&self) -> usize {
+        self.chains.count().max(self.file.machine.cores)
+    }
+
+    /// The memory for the batches of all units together.
+    pub(crate) fn batch_memory(&self) -> usize {
+        self.file.machine.batch_memory(self.chains.count())
     }
 
     pub(crate) fn policy(&self, actor: &str) -> Policy {

@@ -17,7 +17,11 @@ pub(crate) fn ingestions(app: &AppPlan) -> Vec<String> {
 }
 
 pub(crate) fn chains(app: &AppPlan) -> Vec<String> {
-    (0..app.chains.widths.iter().sum()).map(|chain: usize| format!("{}.chain.{chain}", app.name)).collect()
+    (0..app.chains.count()).map(|chain| format!("{}.chain.{chain}", app.name)).collect()
+}
+
+pub(crate) fn workers(app: &AppPlan) -> Vec<String> {
+    (0..app.workers()).map(|worker| format!("{}.worker.{worker}", app.name)).collect()
 }
 
 pub(crate) fn sequencer(app: &AppPlan) -> String {
@@ -64,6 +68,7 @@ pub(crate) fn all(app: &AppPlan) -> Vec<String> {
         ingestions(app),
         chains(app),
         vec![sequencer(app)],
+        workers(app),
         contexts(app).concat(),
         sinks(app),
         Vec::from_iter(trail(app)),

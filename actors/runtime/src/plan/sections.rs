@@ -14,6 +14,7 @@ use millrace_history::{HISTORY, HistoryConfig};
 use millrace_operators::{CONTEXT_LIST, Graph, GraphBuilder, Grouping, MEASURES, STEP_LIST};
 
 use super::file::AppFile;
+use super::machine::Machine;
 use super::placement::{self, Placement};
 use super::rerun::{self, RerunLimits};
 use super::sharding::{self, Sharding};
@@ -27,7 +28,8 @@ use crate::ledger_row::ledger_schema;
 const MAX_WIDTH: usize = 256;
 const STATE_MEMORY: RangeInclusive<usize> = 1 << 20..=16 << 40;
 
-const WIDTH: Opt = Opt::new("width", Kind::Number, "How many chains run side by side.").default("2");
+const WIDTH: Opt =
+    Opt::new("width", Kind::Number, "How many chains run side by side. Without it, there is one for each core.");
 /// The value is whether a unit waits for an idle chain.
 const DISTRIBUTIONS: [(&str, bool); 2] = [("round_robin", false), ("idle_first", true)];
 const DISTRIBUTE: Opt =
@@ -38,8 +40,11 @@ const OUTPUT_DIRECTORY: Opt =
     Opt::new("directory", Kind::Text, "The directory that has a folder for each sink.").default("out");
 const KEEP_REJECTS: Opt =
     Opt::new("keep", Kind::Duration, "How long a rejected record can be replayed.").default("30d");
-const MEMORY: Opt =
-    Opt::new("memory", Kind::Size, "How much memory all stateful steps may use together.").default("256MiB");
+const MEMORY: Opt = Opt::new(
+    "memory",
+    Kind::Size,
+    "How much memory all stateful steps may use together. Without it, an eighth of the machine's.",
+);
 
 const NAME: Opt = Opt::new("name", Kind::Text, "The app's name. Its state is stored under this name.");
 const PARAMS: Opt = Opt::new("params", Kind::Named(&Kind::Text), "Default values for ${NAME}. --set replaces them.");
@@ -95,6 +100,7 @@ pub const APP_FILE: AppFileSchema =
 impl AppPlan {
     pub(super) fn read(root: &Node, file: AppFile) -> Option<Self> {
         let directory = directory_of(&file.path).to_owned();
+        let machine = file.machine;
         let sections = root.fields(SECTIONS)?;
         let name = sections.required(NAME).and_then(|node| match node.name()? {
             names::LOOKUP_MANAGER => node.refuse("that name belongs to the server's own actor", ""),
@@ -103,7 +109,7 @@ impl AppPlan {
         let zone = sections.value(TIMEZONE, read_zone).unwrap_or(TimeZone::UTC);
         let entries = |node: Option<&'_ Node>| node.and_then(Node::entries).unwrap_or_default().to_vec();
         let schemas = NamedSchemas::read(sections.get(SCHEMAS));
-        let environment = Environment { directory: &directory, zone: &zone, schemas: &schemas };
+        let environment = Environment { directory: &directory, zone: &zone, schemas: &schemas, machine };
         let segments: Vec<Option<SegmentPlan>> = entries(sections.get(LOOKUPS))
             .iter()
             .map(|(name, segment)| SegmentPlan::read(name, segment, environment))
@@ -123,7 +129,7 @@ impl AppPlan {
             graph.chain(steps);
         }
         if let Some(contexts) = sections.get(CONTEXT) {
-            graph.contexts(contexts);
+            graph.contexts(contexts, machine.cores);
         }
         graph.offer_ledger(ledger_schema(&graph.measures()));
         let sink_entries = entries(sections.required(SINKS).and_then(|node| at_least_one(node, "sink")));
@@ -136,9 +142,10 @@ impl AppPlan {
         let trace = sections.optional(trace::TRACE, |section| TracePlan::read(section, &mut graph));
         let graph = graph.finish();
 
-        let chains = chain.and_then(|chain| read_chains(chain, &graph));
-        let state_memory =
-            sections.section(STATE, |state| state.fields(&[MEMORY])?.value(MEMORY, |size| size.size(STATE_MEMORY)));
+        let chains = chain.and_then(|chain| read_chains(chain, &graph, machine));
+        let state_memory = sections.section(STATE, |state| {
+            state.fields(&[MEMORY])?.or(MEMORY, machine.state_memory(), |size| size.size(STATE_MEMORY))
+        });
         let keep_rejects = sections.section(REJECTS, read_keep_rejects);
         let alerts = sections.optional(alerts::ALERTS, Alerts::read);
         let limits = sections.section(rerun::RERUN, RerunLimits::read);
@@ -199,13 +206,13 @@ fn read_keep_rejects(rejects: &Node) -> Option<Duration> {
     })
 }
 
-fn read_chains(chain: Fields, graph: &Graph) -> Option<Chains> {
+fn read_chains(chain: Fields, graph: &Graph, machine: Machine) -> Option<Chains> {
     let widths = match (graph.groupings().first(), chain.get(WIDTH)) {
         (Some(Grouping::ByFileName { groups, .. }), None) => Some(groups.iter().map(|(_, chains)| *chains).collect()),
         (Some(Grouping::ByFileName { .. }), Some(width)) => {
             width.refuse("with `by_file_name`, each group has its own chains", "set their numbers in `groups.chains`")
         }
-        _ => chain.value(WIDTH, |width| width.count(1..=MAX_WIDTH)).map(|width| vec![width]),
+        _ => chain.or(WIDTH, machine.chains(), |width| width.count(1..=MAX_WIDTH)).map(|width| vec![width]),
     };
     let is_idle_first = chain.value(DISTRIBUTE, |node| node.choice("choice", DISTRIBUTIONS));
     Some(Chains { widths: widths?, is_idle_first: is_idle_first? })

@@ -129,7 +129,7 @@ impl SegmentPlan {
     pub(super) fn read(
         name: &Node,
         node: &Node,
-        Environment { directory, zone, schemas }: Environment,
+        Environment { directory, zone, schemas, machine }: Environment,
     ) -> Option<Self> {
         let options = node.fields(&options())?;
         let file = options.optional(FILE, |file| file.text().map(|file| directory.join(file)));
@@ -139,7 +139,7 @@ impl SegmentPlan {
         let max_shrink_percent = options.optional(MAX_SHRINK_PERCENT, |percent| percent.count(0..=100));
         let name = name.name();
         let decoding = DecodingConfig::read(options, schemas, directory, zone)?;
-        let segment = Segment::read(name?, decoding.types().next()?.clone(), zone, options)?;
+        let segment = Segment::read(name?, decoding.types().next()?.clone(), zone, machine.store_memory(), options)?;
         let has_times = has_times(&segment);
         let query_text = query.as_ref().and_then(|query| Some(query.as_ref()?.config.text()));
         let steps_outline = options.get(SEGMENT_STEPS).filter(|_| segment.steps.is_some()).map(Node::outline);

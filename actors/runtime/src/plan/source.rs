@@ -17,6 +17,7 @@ use millrace_formats::{DECODING_OPTIONS, DecodingConfig, Field, NamedSchemas, Sc
 use millrace_operators::{ControlTotal, FileValues, GraphBuilder, SourceStreams};
 
 use super::Cycle;
+use super::machine::Machine;
 use super::sequence::{self, Sequence};
 use crate::values::one_value;
 
@@ -66,6 +67,7 @@ pub(super) struct Environment<'a> {
     pub(super) directory: &'a Path,
     pub(super) zone: &'a TimeZone,
     pub(super) schemas: &'a NamedSchemas,
+    pub(super) machine: Machine,
 }
 
 fn file_fields(rules: &FileRules, decoding: Option<&DecodingConfig>) -> Schema {
@@ -161,7 +163,7 @@ fn refuse_whole_file_format(options: Fields, decoding: &DecodingConfig, why: &st
 
 impl SourcePlan {
     pub(super) fn read(name: &Node, node: &Node, environment: Environment, graph: &mut GraphBuilder) -> Option<Self> {
-        let Environment { directory, zone, schemas } = environment;
+        let Environment { directory, zone, schemas, .. } = environment;
         let options = node.fields(&options());
         let kind = options.and_then(read_kind);
         let (rules, decoding) = match kind.map(|(kind, own)| (kind.input, own)) {

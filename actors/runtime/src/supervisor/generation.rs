@@ -70,6 +70,20 @@ impl ExitReason {
 /// The payload of a drill's panic.
 struct Drill;
 
+/// The payload of a panic that belongs to another actor than the one on whose thread it has happened.
+struct PanicOf {
+    actor: String,
+    payload: Box<dyn Any + Send>,
+}
+
+/// Does work in another actor's place. A fault or a panic counts against that actor.
+pub(crate) fn on_behalf_of<T>(actor: &str, work: impl FnOnce() -> Result<T, Fault>) -> Result<T, Fault> {
+    match std::panic::catch_unwind(AssertUnwindSafe(work)) {
+        Ok(result) => result.map_err(|fault| fault.on_behalf_of(actor.to_owned())),
+        Err(payload) => std::panic::resume_unwind(Box::new(PanicOf { actor: actor.to_owned(), payload })),
+    }
+}
+
 /// An actor that has an address and has not started yet, so that actors can be wired in any order.
 pub(crate) struct Unstarted<A: Actor> {
     name: String,
@@ -152,9 +166,9 @@ impl Generation {
             let _ = std::fs::write("/proc/thread-self/comm", short_name);
             entry.status.lock().thread_id = thread_id();
             actix::spawn(async move {
-                let reason = run_actor(mailbox, build, entry, cancellation).await;
+                let exit = run_actor(name, mailbox, build, entry, cancellation).await;
                 // The generation holds the receiver until every sender is gone.
-                let _ = report.send(Exit::new(name, reason));
+                let _ = report.send(exit);
             });
         });
         Ok(())
@@ -198,11 +212,12 @@ fn thread_id() -> Option<u32> {
 }
 
 async fn run_actor<A: Actor<Context = Context<A>>>(
+    name: String,
     mailbox: AddressReceiver<A>,
     build: impl FnOnce(SupervisorLink) -> A,
     entry: Arc<ActorEntry>,
     mut cancellation: watch::Receiver<bool>,
-) -> ExitReason {
+) -> Exit {
     let link = SupervisorLink::new(entry.clone());
     let run = async {
         let context = Context::with_receiver(mailbox);
@@ -221,9 +236,10 @@ async fn run_actor<A: Actor<Context = Context<A>>>(
     };
     let ended = AssertUnwindSafe(run).catch_unwind().await;
     let file = entry.work.lock().take().and_then(|work| work.file);
-    match ended {
-        Ok(()) => link.fault.take().map_or(ExitReason::Cancelled, ExitReason::Fault),
-        Err(payload) if payload.is::<Drill>() => ExitReason::Drill,
-        Err(payload) => ExitReason::of_panic(&*payload, file),
+    match ended.map_err(|payload| payload.downcast::<PanicOf>()) {
+        Ok(()) => Exit::new(name, link.fault.take().map_or(ExitReason::Cancelled, ExitReason::Fault)),
+        Err(Ok(other)) => Exit::new(other.actor, ExitReason::of_panic(&*other.payload, file)),
+        Err(Err(payload)) if payload.is::<Drill>() => Exit::new(name, ExitReason::Drill),
+        Err(Err(payload)) => Exit::new(name, ExitReason::of_panic(&*payload, file)),
     }
 }

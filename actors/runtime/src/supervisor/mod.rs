@@ -22,7 +22,7 @@ use generation::{Exit, ExitReason};
 use restarts::{Decision, RestartTracker};
 
 pub use actor_table::{ActorState, ActorStatus};
-pub(crate) use generation::{Generation, address};
+pub(crate) use generation::{Generation, address, on_behalf_of};
 pub use handle::CommandError;
 pub(crate) use handle::{Health, SupervisorHandle};
 pub(crate) use link::SupervisorLink;

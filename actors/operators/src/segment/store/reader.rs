@@ -28,8 +28,7 @@ const REPEATS: Opt =
     Opt::new("repeats", Kind::Choice(&REPEAT_RULES), "What to do with rows that would answer the same probe.")
         .default("fail");
 const MEMORY: Opt =
-    Opt::new("memory", Kind::Size, "The store's memory budget. A larger store is read from disk, through a cache.")
-        .default("512MiB");
+    Opt::new("memory", Kind::Size, "The store's memory budget. A larger store is read from disk, through a cache.");
 const ANY_PREFIX: Opt = Opt::new(
     "any_prefix",
     Kind::Flag,
@@ -136,6 +135,7 @@ impl Store {
     pub(in crate::segment) fn read(
         name: &Node,
         node: &Node,
+        usual_memory: usize,
         scope: Scope,
         identity: Option<&[usize]>,
     ) -> Option<(Self, StoreDefinition)> {
@@ -159,7 +159,7 @@ impl Store {
         // A store without values still tells whether a key is there.
         let values = options.or(VALUES, Vec::new(), |values| scope.stream.read_fields(values));
         let repeats = options.value(REPEATS, read_repeats);
-        let memory = options.value(MEMORY, |memory| memory.size(MEMORY_LIMITS));
+        let memory = options.or(MEMORY, usual_memory, |memory| memory.size(MEMORY_LIMITS));
         let flag = |option: Opt, needed: Opt| match (options.get(option), options.get(needed)) {
             (Some(node), None) => node.refuse(format!("`{}` needs a `{}`", option.name, needed.name), "remove it"),
             _ => options.value(option, Node::boolean),

@@ -8,9 +8,12 @@ mod released;
 mod sealed;
 mod table;
 
+use arrow_array::ArrayRef;
+use arrow_buffer::BooleanBuffer;
 use millrace_checkpoint::{Shape, StoreError};
 use millrace_config::{Kind, Node, Opt, all};
 use millrace_formats::Type;
+use millrace_lookup::Keys;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
 use super::cells::{Cell, Cells};
@@ -47,7 +50,12 @@ pub(crate) const STEP: StepType = StepType::stateful(
 );
 
 /// A key's 128-bit hash, with its high byte first. It is never zero.
-type Fingerprint = [u8; 16];
+pub(super) type Fingerprint = [u8; 16];
+
+/// One for each row. That of a row which is not `live` means nothing.
+pub(super) fn fingerprints(key: &[ArrayRef], live: &BooleanBuffer) -> Vec<Fingerprint> {
+    Keys::encode_live(key, live).iter().map(|key| xxh3_128(key).max(1).to_be_bytes()).collect()
+}
 
 pub(super) trait KeySet: Cell {
     fn released(&mut self) -> &mut ReleasedKeys;
@@ -101,28 +109,28 @@ impl Dedup {
     }
 
     pub(super) fn push(&self, cells: &mut Cells<impl KeySet>, input: &GroupInput) -> Result<Reply, StoreError> {
-        let keys = input.keys();
-        let fingerprints: Vec<Fingerprint> =
-            input.by_cell.iter().map(|at| xxh3_128(keys.get(*at as usize)).max(1).to_be_bytes()).collect();
+        let by_row = input.fingerprints();
+        let fingerprints = Vec::from_iter(input.rows.iter().map(|row| by_row[*row]));
         let mut reply = Reply::default();
         reply.key_hashes.reserve(if input.is_traced { input.rows.len() } else { 0 });
         let mut repeated = Vec::new();
         for run in &input.runs {
             let own = &fingerprints[run.positions.clone()];
+            let bucket = &input.target(run).bucket;
             if input.is_traced {
                 // Equal keys in different namespaces are no duplicates.
-                let salt = xxh3_64(run.target.bucket.namespace.as_bytes());
+                let salt = xxh3_64(bucket.namespace.as_bytes());
                 let hashes = own.iter().map(|key| u128::from_le_bytes(*key) as u64 ^ salt);
-                reply.key_hashes.extend(input.positions(run).map(|at| input.rows[at]).zip(hashes));
+                reply.key_hashes.extend(input.rows_of(run).iter().copied().zip(hashes));
             }
-            cells.with(&run.target.bucket, run.shard, |seen, storage| {
+            cells.with(bucket, run.shard, |seen, storage| {
                 if input.is_release {
                     own.iter().for_each(|key| seen.released().release(*key));
                     return Ok(());
                 }
                 seen.add(own, storage, |at| repeated.push(at))?;
                 for at in repeated.drain(..) {
-                    let row = input.rows[input.by_cell[run.positions.start + at] as usize];
+                    let row = input.rows_of(run)[at];
                     match seen.released().claim(own[at]) {
                         true => reply.rows.push(row),
                         false => {

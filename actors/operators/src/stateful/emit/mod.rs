@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::vec::IntoIter;
 
 use millrace_checkpoint::{Change, StateStore, StoreError, codec};
-use millrace_lookup::first_block;
+use millrace_lookup::{WARM_RUN, first_block, warm_slice};
 
 use super::fold::records;
 use super::storage::{Address, CHUNK_BYTES};
@@ -21,6 +21,8 @@ pub(super) use merge::{Item, Merge};
 const SCRATCH: u64 = 1 << 63;
 /// The limits for how many bytes of unordered items are sorted at once. The group's budget picks a size in between.
 const UNSORTED_BYTES: std::ops::RangeInclusive<usize> = if cfg!(test) { 200..=4 << 20 } else { 1 << 20..=16 << 20 };
+
+const WARMED_ITEM_BYTES: usize = 128;
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Bounds {
@@ -64,12 +66,14 @@ pub(super) struct EmitBuffer {
     most_unsorted: usize,
     /// The change in the number of records that wait in stitches, since the unit began.
     pub(super) held: i64,
+    /// For putting an item together.
+    pub(super) scratch: [Vec<u8>; 2],
 }
 
 #[inline]
 fn write(out: &mut Vec<u8>, slices: &[&[u8]]) {
     records::write_length(out, slices.iter().map(|slice| slice.len()).sum());
-    slices.iter().for_each(|slice| out.extend_from_slice(slice));
+    slices.iter().filter(|slice| !slice.is_empty()).for_each(|slice| out.extend_from_slice(slice));
 }
 
 /// The first 16 bytes of a rank, which decide most comparisons.
@@ -95,6 +99,7 @@ impl EmitBuffer {
             unsorted: Vec::new(),
             most_unsorted,
             held: 0,
+            scratch: Default::default(),
         }
     }
 
@@ -127,7 +132,12 @@ impl EmitBuffer {
     }
 
     pub(super) fn end_run(&mut self, window: Option<(Bounds, Arc<str>)>) -> Result<(), StoreError> {
-        self.end_piece()?;
+        if !self.piece.is_empty() {
+            self.end_piece()?;
+        }
+        if self.pieces.is_empty() && self.stored.is_empty() {
+            return Ok(());
+        }
         let held = std::mem::take(&mut self.pieces).into_iter();
         let end = self.stored.end;
         self.runs.push(SortedRun {
@@ -147,7 +157,7 @@ impl EmitBuffer {
     }
 
     fn sort(&mut self, allowance: usize) -> Result<(), StoreError> {
-        let unsorted = std::mem::take(&mut self.unsorted);
+        let mut unsorted = std::mem::take(&mut self.unsorted);
         let mut items = Vec::new();
         let mut rest = &unsorted[..];
         while !rest.is_empty() {
@@ -156,11 +166,24 @@ impl EmitBuffer {
         }
         items.sort_unstable();
         self.allowance = allowance;
-        items.into_iter().try_for_each(|(_, rank, item)| self.push(&[rank], &[item]))?;
+        for run in items.chunks(WARM_RUN) {
+            run.iter().for_each(|(_, _, item)| warm_slice(&item[..item.len().min(WARMED_ITEM_BYTES)]));
+            for (_, rank, item) in run {
+                if self.piece.is_empty() {
+                    self.piece.reserve(unsorted.len().min(CHUNK_BYTES + CHUNK_BYTES / 16));
+                }
+                self.push(&[rank], &[item])?;
+            }
+        }
+        // The next unit is likely to need as much again.
+        unsorted.shrink_to((2 * unsorted.len()).min(self.most_unsorted));
+        unsorted.clear();
+        self.unsorted = unsorted;
         self.end_run(None)
     }
 
     pub(super) fn take(&mut self) -> Result<Vec<SortedRun>, StoreError> {
+        self.scratch = Default::default();
         if !self.unsorted.is_empty() {
             self.sort(self.unsorted.len())?;
         }

@@ -12,7 +12,7 @@ use millrace_formats::{MAX_PRECISION, Type};
 pub(crate) type Number = i128;
 
 /// Stands for NULL. No real value has this representation.
-pub(super) const NULL: Number = i128::MIN;
+pub(crate) const NULL: Number = i128::MIN;
 /// Stands for a value that was added to the step after some of the key's records had arrived. It is emitted as NULL.
 pub(crate) const UNKNOWN: Number = NULL + 1;
 

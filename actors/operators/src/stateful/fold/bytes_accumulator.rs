@@ -56,28 +56,37 @@ pub(crate) struct RecordList {
 /// The rank of a join's record whose key has a NULL, and so matches no other record.
 pub(crate) const MATCHES_NOTHING: &[u8] = &[1];
 
-fn encode(columns: &[ArrayRef], input: &GroupInput) -> Keys {
-    Keys::encode(columns, input.rows.iter().copied())
-}
-
 impl RecordList {
-    /// The rank of each row. NULLs come last in both directions.
-    pub(crate) fn ranks(&self, input: &GroupInput) -> Keys {
-        let columns = Vec::from_iter(self.order.iter().map(|(at, _)| encode(&input.arguments[*at..=*at], input)));
-        let mut ranks = Keys::default();
+    /// Each row's rank and fields, or nothing for a row of the other side. NULLs come last in both directions.
+    fn contribute(&self, input: &GroupInput, begin: impl Fn(&mut Vec<u8>)) -> Keys {
+        let side = self.side.map(|(at, wanted)| (input.arguments[at].as_boolean(), wanted));
+        let is_own = |row: &usize| side.is_none_or(|(sides, wanted)| sides.value(*row) == wanted);
+        let own = Vec::from_iter(input.rows.iter().copied().filter(is_own));
+        let encode = |columns: &[ArrayRef]| Keys::encode(columns, own.iter().copied());
+        let order = Vec::from_iter(self.order.iter().map(|(at, _)| encode(&input.arguments[*at..=*at])));
+        let fields = encode(&input.arguments[self.fields.clone()]);
+        let key_nulls = input.key.iter().filter(|_| side.is_some()).filter_map(|column| column.nulls());
+        let key_nulls = Vec::from_iter(key_nulls);
+        let mut all = Keys::with_capacity(input.rows.len(), fields.bytes() + 2 * own.len());
         let mut rank = Vec::new();
-        for (position, row) in input.rows.iter().enumerate() {
-            rank.clear();
-            for (column, (_, is_descending)) in columns.iter().zip(&self.order) {
-                let (tag, value) = column.get(position).split_at(1);
-                rank.extend(
-                    tag.iter().copied().chain(value.iter().map(|byte| if *is_descending { !byte } else { *byte })),
-                );
-            }
-            let matches_nothing = self.side.is_some() && input.key.iter().any(|column| column.is_null(*row));
-            ranks.push(if matches_nothing { MATCHES_NOTHING } else { &rank });
+        let mut own = own.iter().enumerate().peekable();
+        for row in &input.rows {
+            all.push_with(|out| {
+                begin(out);
+                let Some((position, _)) = own.next_if(|(_, next)| *next == row) else { return };
+                rank.clear();
+                for (column, (_, is_descending)) in order.iter().zip(&self.order) {
+                    let (tag, value) = column.get(position).split_at(1);
+                    rank.extend(
+                        tag.iter().copied().chain(value.iter().map(|byte| if *is_descending { !byte } else { *byte })),
+                    );
+                }
+                let matches_nothing = key_nulls.iter().any(|nulls| nulls.is_null(*row));
+                records::write_bytes(out, if matches_nothing { MATCHES_NOTHING } else { &rank });
+                records::write_bytes(out, fields.get(position));
+            });
         }
-        ranks
+        all
     }
 
     /// Appends the byte ranges of each record's rank and fields to `out`.
@@ -97,54 +106,35 @@ impl RecordList {
 impl BytesAccumulator {
     /// The contribution of each row.
     pub(super) fn contribute(&self, input: &GroupInput) -> Keys {
-        let mut all = Keys::default();
-        let mut bytes = Vec::new();
-        let mut each = |write: &mut dyn FnMut(usize, usize, &mut Vec<u8>)| {
-            for (position, row) in input.rows.iter().enumerate() {
-                bytes.clear();
-                write(position, *row, &mut bytes);
-                all.push(&bytes);
-            }
-        };
-        match self {
-            Self::Records(kept) | Self::Best(kept, _) => {
-                let ranks = kept.ranks(input);
-                let fields = encode(&input.arguments[kept.fields.clone()], input);
-                let side = kept.side.map(|(at, wanted)| (input.arguments[at].as_boolean(), wanted));
-                each(&mut |position, row, out| {
-                    if matches!(self, Self::Best(..)) {
-                        compacting::begin(out);
-                    }
-                    if side.is_none_or(|(sides, wanted)| sides.value(row) == wanted) {
-                        records::write_bytes(out, ranks.get(position));
-                        records::write_bytes(out, fields.get(position));
-                    }
-                });
-            }
+        let argument = match self {
+            Self::Records(kept) => return kept.contribute(input, |_| {}),
+            Self::Best(kept, _) => return kept.contribute(input, compacting::begin),
             Self::First(at)
             | Self::Last(at)
             | Self::Min(at)
             | Self::Max(at)
             | Self::Distinct(at)
             | Self::Collect(at)
-            | Self::Percentile(at, _) => {
-                let nulls = input.arguments[*at].nulls();
-                let stamp = |row| (input.event_time(row).unwrap_or(0) ^ i64::MIN).to_be_bytes();
-                let values = encode(&input.arguments[*at..=*at], input);
-                each(&mut |position, row, out| match self {
-                    _ if nulls.is_some_and(|nulls| nulls.is_null(row)) => {}
-                    Self::Distinct(_) => {
-                        out.extend([1, xxh3_128(values.get(position))].map(u128::to_le_bytes).as_flattened())
+            | Self::Percentile(at, _) => &input.arguments[*at..=*at],
+        };
+        let nulls = argument[0].nulls();
+        let stamp = |row| (input.event_time(row).unwrap_or(0) ^ i64::MIN).to_be_bytes();
+        let values = Keys::encode(argument, input.rows.iter().copied());
+        let mut all = Keys::with_capacity(values.count(), values.bytes() + values.count() * STAMP_BYTES);
+        for (row, value) in input.rows.iter().copied().zip(values.iter()) {
+            all.push_with(|out| match self {
+                _ if nulls.is_some_and(|nulls| nulls.is_null(row)) => {}
+                Self::Distinct(_) => out.extend([1, xxh3_128(value)].map(u128::to_le_bytes).as_flattened()),
+                Self::Min(_) | Self::Max(_) => out.extend_from_slice(value),
+                Self::Percentile(..) => percentile::contribute(out, value),
+                _ => {
+                    if matches!(self, Self::Collect(_)) {
+                        records::write_length(out, STAMP_BYTES + value.len());
                     }
-                    Self::Min(_) | Self::Max(_) => out.extend_from_slice(values.get(position)),
-                    Self::Percentile(..) => percentile::contribute(out, values.get(position)),
-                    Self::Collect(_) => records::write_bytes(out, &[&stamp(row), values.get(position)].concat()),
-                    _ => {
-                        out.extend_from_slice(&stamp(row));
-                        out.extend_from_slice(values.get(position));
-                    }
-                });
-            }
+                    out.extend_from_slice(&stamp(row));
+                    out.extend_from_slice(value);
+                }
+            });
         }
         all
     }
@@ -164,7 +154,7 @@ impl BytesAccumulator {
 
     pub(super) fn combine(&self, held: &mut Vec<u8>, added: &[u8]) {
         let replaces = match self {
-            _ if held.is_empty() || added.is_empty() => held.is_empty(),
+            _ if held.is_empty() || added.is_empty() => !added.is_empty(),
             _ if held == UNKNOWN_STRING || added == UNKNOWN_STRING => added == UNKNOWN_STRING,
             Self::First(_) => added.get(..STAMP_BYTES) < held.get(..STAMP_BYTES),
             Self::Last(_) => added.get(..STAMP_BYTES) >= held.get(..STAMP_BYTES),

@@ -1,5 +1,6 @@
 //! Counts a fold's distinct values incrementally. A stitch needs the count after every record.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 
 use super::bytes_accumulator::{HASH_BYTES, hashes};
@@ -44,6 +45,17 @@ impl DistinctCounts {
     pub(in crate::stateful) fn strings<'a>(&'a self, folded: &'a Folded) -> impl Iterator<Item = &'a [u8]> {
         folded.strings().enumerate().map(|(position, held)| {
             self.0.iter().find(|counted| counted.position == position).map_or(held, |counted| &counted.count)
+        })
+    }
+
+    /// The fold with those strings.
+    pub(in crate::stateful) fn shown<'a>(&self, folded: &'a Folded) -> Cow<'a, Folded> {
+        if self.0.is_empty() {
+            return Cow::Borrowed(folded);
+        }
+        Cow::Owned(Folded {
+            numbers: folded.numbers.clone(),
+            strings: self.strings(folded).map(<[u8]>::to_vec).collect(),
         })
     }
 

@@ -19,7 +19,7 @@ use super::GroupInput;
 use crate::pass::{Reason, Refusal};
 use accumulator::Accumulator;
 
-pub(super) use accumulator::{Number, UNKNOWN};
+pub(super) use accumulator::{NULL, Number, UNKNOWN};
 pub(super) use best::best_records;
 pub(super) use bytes_accumulator::{BytesAccumulator, MATCHES_NOTHING, RecordList, UNKNOWN_STRING};
 pub(super) use distinct::DistinctCounts;
@@ -39,7 +39,7 @@ pub(crate) struct Layout {
     pub(super) headroom: i64,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(super) struct Folded {
     pub(super) numbers: Vec<Number>,
     pub(super) strings: Vec<Vec<u8>>,
@@ -60,6 +60,11 @@ impl Contributions {
     }
 
     #[inline]
+    pub(super) fn number(&self, position: usize, column: usize) -> Number {
+        self.numbers[position * self.width + column]
+    }
+
+    #[inline]
     pub(super) fn strings(&self, position: usize) -> impl Iterator<Item = &[u8]> + Clone {
         self.strings.iter().map(move |column| column.get(position))
     }
@@ -68,6 +73,10 @@ impl Contributions {
 impl Folded {
     pub(super) fn strings(&self) -> impl Iterator<Item = &[u8]> + Clone {
         self.strings.iter().map(Vec::as_slice)
+    }
+
+    pub(super) fn memory(&self) -> usize {
+        size_of_val(&self.numbers[..]) + size_of_val(&self.strings[..]) + self.strings().map(<[u8]>::len).sum::<usize>()
     }
 
     pub(super) fn write(&self, out: &mut Vec<u8>) {
@@ -109,6 +118,11 @@ impl Layout {
         (self.numbers.len(), self.strings.len())
     }
 
+    /// Whether a fold keeps something of every record, so that adding records up makes them no smaller.
+    pub(super) fn keeps_every_record(&self) -> bool {
+        self.strings.iter().any(|(_, each)| matches!(each, BytesAccumulator::Records(_) | BytesAccumulator::Collect(_)))
+    }
+
     pub(super) fn contributions(&self, input: &GroupInput) -> Contributions {
         let width = self.numbers.len();
         let mut numbers = vec![0; input.rows.len() * width];
@@ -147,11 +161,19 @@ impl Layout {
         }
     }
 
+    /// Makes the fold [empty](Self::empty), and keeps its memory.
+    pub(super) fn clear(&self, folded: &mut Folded) {
+        self.numbers.iter().zip(&mut folded.numbers).for_each(|((_, each), held)| *held = each.empty());
+        folded.strings.iter_mut().for_each(Vec::clear);
+    }
+
     pub(super) fn read(&self, rest: &mut &[u8]) -> Result<Folded, StoreError> {
-        let mut numbers = vec![0; self.numbers.len()];
-        records::read_numbers(rest, &mut numbers)?;
-        let strings = self.strings.iter().map(|_| records::read_bytes(rest).map(<[u8]>::to_vec));
-        Ok(Folded { numbers, strings: strings.collect::<Result<_, _>>()? })
+        let mut folded = self.empty();
+        records::read_numbers(rest, &mut folded.numbers)?;
+        for string in &mut folded.strings {
+            *string = records::read_bytes(rest)?.to_vec();
+        }
+        Ok(folded)
     }
 
     /// What would overflow first if `added` and `further` were added to `held` and `kept`.

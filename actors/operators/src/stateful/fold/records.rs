@@ -3,7 +3,7 @@
 //! The key comes first, as a length and bytes. Each number follows as a length byte and that many little-endian bytes.
 //! Each string follows as a length and bytes. Stored state depends on this layout.
 
-use millrace_checkpoint::{StoreError, codec};
+use millrace_checkpoint::StoreError;
 use millrace_lookup::{first_block, low_bytes};
 
 use super::accumulator::{NULL, Number};
@@ -27,7 +27,9 @@ pub(crate) fn write_length(out: &mut Vec<u8>, length: usize) {
 #[inline]
 pub(crate) fn write_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
     write_length(out, bytes.len());
-    out.extend_from_slice(bytes);
+    if !bytes.is_empty() {
+        out.extend_from_slice(bytes);
+    }
 }
 
 #[inline]
@@ -95,13 +97,4 @@ fn read_value(rest: &mut &[u8], length: usize) -> Option<Number> {
 #[cold]
 fn cut_short() -> StoreError {
     StoreError::damaged("a stored record is cut short")
-}
-
-/// Encodes a chunk. It identifies its values by `ids`, so that an edit can add values to a step, or reorder them.
-pub(crate) fn chunk(ids: &[u64], records: &[u8]) -> Vec<u8> {
-    codec::encode(&(ids, records))
-}
-
-pub(crate) fn open_chunk(chunk: &[u8]) -> Result<(Vec<u64>, &[u8]), StoreError> {
-    codec::decode(chunk)
 }

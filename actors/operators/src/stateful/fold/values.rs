@@ -66,7 +66,6 @@ enum Source {
 }
 
 /// Collects finished folds, to be turned into columns.
-#[derive(Default)]
 pub(crate) struct Table {
     /// Row by row.
     numbers: Vec<Number>,
@@ -74,6 +73,11 @@ pub(crate) struct Table {
 }
 
 impl Table {
+    pub(crate) fn with_capacity(layout: &Layout, rows: usize) -> Self {
+        let strings = layout.strings.iter().map(|_| Keys::with_capacity(rows, rows)).collect();
+        Self { numbers: Vec::with_capacity(rows * layout.numbers.len()), strings }
+    }
+
     pub(crate) fn push<'s>(
         &mut self,
         layout: &Layout,
@@ -81,7 +85,6 @@ impl Table {
         strings: impl Iterator<Item = &'s [u8]>,
     ) {
         self.numbers.extend(numbers);
-        self.strings.resize_with(layout.strings.len(), Keys::default);
         for (((_, accumulator), column), held) in layout.strings.iter().zip(&mut self.strings).zip(strings) {
             accumulator.finish(held, column);
         }
@@ -93,7 +96,6 @@ impl Table {
         let start = self.numbers.len();
         self.numbers.resize(start + layout.numbers.len(), 0);
         records::read_numbers(&mut rest, &mut self.numbers[start..])?;
-        self.strings.resize_with(layout.strings.len(), Keys::default);
         for ((_, accumulator), column) in layout.strings.iter().zip(&mut self.strings) {
             accumulator.finish(records::read_bytes(&mut rest)?, column);
         }

@@ -3,13 +3,15 @@
 mod entries;
 mod large;
 mod sealed;
+mod timers;
 
 use millrace_checkpoint::StoreError;
-use millrace_lookup::{KeyTable, Keys, key_hash};
+use millrace_lookup::{KeyTable, key_hash};
 
-use super::GroupInput;
 use super::cells::Cells;
+use super::input::CellRun;
 use super::timeline::Bucket;
+use super::{GroupInput, Reply};
 use large::Large;
 
 pub(super) use entries::Entries;
@@ -17,6 +19,8 @@ pub(super) use large::{Changes, LargeKeys, State};
 
 /// The due time of a deleted entry.
 const NEVER: i64 = i64::MAX;
+/// Once so many keys are loaded, their rows are processed. Their entries then stay within the processor's cache.
+const LOADED_KEYS: usize = if cfg!(test) { 3 } else { 512 };
 
 /// An encoded key, and the namespace that its state belongs to.
 #[derive(Clone, Copy)]
@@ -32,72 +36,105 @@ pub(super) struct Entry {
     large: Option<Box<Large>>,
 }
 
-/// The entries of all keys in a group's input, loaded while its rows are processed.
+/// Where a loaded entry belongs.
+struct Origin {
+    /// The position of its cell among the runs of the input.
+    run: usize,
+    /// The key's first row.
+    row: usize,
+    was_there: bool,
+}
+
+/// The entries of all keys in some input, loaded while its rows are processed.
 pub(super) struct LoadedEntries<'a> {
     pub(super) input: &'a GroupInput,
-    pub(super) keys: Keys,
     pub(super) entries: Vec<Entry>,
-    /// For each key, the position of its cell in the input, and whether it had an entry.
-    origins: Vec<(usize, bool)>,
+    origins: Vec<Origin>,
     /// For each row of the input, the position of its key.
     owners: Vec<usize>,
 }
 
 impl<'a> LoadedEntries<'a> {
-    /// Loads the entries, runs `work` on them, and stores them again. Without `large`, no value moves to pages.
-    pub(super) fn with<T>(
+    /// For some cells at a time: loads the entries, runs `work` on them, and stores them again. Without `large`, no
+    /// value moves to pages.
+    pub(super) fn with(
         cells: &mut Cells<Entries>,
         mut large: Option<&mut LargeKeys>,
         input: &'a GroupInput,
-        work: impl FnOnce(&mut Self) -> Result<T, StoreError>,
-    ) -> Result<T, StoreError> {
-        let keys = input.keys();
-        let owners = vec![0; input.rows.len()];
-        let mut loaded = Self { input, keys: Keys::default(), entries: Vec::new(), origins: Vec::new(), owners };
+        mut work: impl FnMut(&mut LoadedEntries) -> Result<Reply, StoreError>,
+    ) -> Result<Reply, StoreError> {
         large.iter_mut().for_each(|large| large.begin_batch());
-        for (number, run) in input.runs.iter().enumerate() {
-            let mut known = KeyTable::new(size_of::<usize>(), run.positions.len());
-            let hashes = Vec::from_iter(input.positions(run).map(|position| key_hash(keys.get(position))));
-            cells.with(&run.target.bucket, run.shard, |cell, storage| {
-                cell.warm(&hashes);
-                for (position, hash) in input.positions(run).zip(&hashes) {
-                    let key = keys.get(position);
-                    let (place, is_new) = known.find_or_insert(*hash, key);
-                    if is_new {
-                        known.payload_mut(place).copy_from_slice(&loaded.entries.len().to_le_bytes());
-                        let entry = cell.get(*hash, key, storage)?;
-                        loaded.origins.push((number, entry.is_some()));
-                        let mut entry = entry.unwrap_or(Entry { due: i64::MIN, value: Vec::new(), large: None });
-                        large.iter_mut().try_for_each(|large| large.load(key, &mut entry, storage))?;
-                        loaded.entries.push(entry);
-                        loaded.keys.push(key);
-                    }
-                    loaded.owners[position] =
-                        known.payload(place).first_chunk().map_or(0, |at| usize::from_le_bytes(*at));
-                }
-                Ok(())
-            })?;
-        }
-        let result = work(&mut loaded)?;
-        let mut entries = loaded.keys.iter().zip(&mut loaded.entries).zip(&loaded.origins).peekable();
-        for (number, run) in input.runs.iter().enumerate() {
-            cells.with(&run.target.bucket, run.shard, |cell, storage| {
-                while let Some(((key, entry), (_, was_there))) = entries.next_if(|(_, (its_run, _))| *its_run == number)
-                {
-                    large.iter_mut().try_for_each(|large| large.save(key, entry, true, storage))?;
-                    if *was_there || !entry.value.is_empty() {
-                        cell.put(key, entry, storage);
-                    }
-                }
-                Ok(())
-            })?;
+        let mut reply = Reply::default();
+        let mut next = 0;
+        while next < input.runs.len() {
+            let first = next;
+            let mut loaded = Self { input, entries: Vec::new(), origins: Vec::new(), owners: Vec::new() };
+            while next < input.runs.len() && loaded.entries.len() < LOADED_KEYS {
+                loaded.load(cells, large.as_deref_mut(), &input.runs[next], next - first)?;
+                next += 1;
+            }
+            let mut loaded = LoadedEntries { input: &input.part(first..next), ..loaded };
+            reply.append(work(&mut loaded)?);
+            loaded.store(cells, large.as_deref_mut())?;
         }
         large.into_iter().for_each(|large| make_room(cells, large));
-        Ok(result)
+        Ok(reply)
     }
 
-    pub(super) fn owner(&self, key: usize) -> StateKey<'_> {
-        StateKey { namespace: &self.input.runs[self.origins[key].0].target.bucket.namespace, key: self.keys.get(key) }
+    /// `number` is the position of the run among those that are loaded.
+    fn load(
+        &mut self,
+        cells: &mut Cells<Entries>,
+        mut large: Option<&mut LargeKeys>,
+        run: &CellRun,
+        number: usize,
+    ) -> Result<(), StoreError> {
+        let keys = self.input.keys();
+        let rows = self.input.rows_of(run);
+        let hashes = Vec::from_iter(rows.iter().map(|row| keys.hash(*row)));
+        let key_bytes = rows.iter().map(|row| keys.key(*row).len()).sum();
+        let mut known = KeyTable::new(size_of::<usize>(), rows.len()).with_room_for(rows.len(), key_bytes);
+        cells.with(&self.input.target(run).bucket, run.shard, |cell, storage| {
+            cell.warm(&hashes);
+            for (row, hash) in rows.iter().copied().zip(hashes) {
+                let key = keys.key(row);
+                let (place, is_new) = known.find_or_insert(hash, key);
+                if is_new {
+                    known.payload_mut(place).copy_from_slice(&self.entries.len().to_le_bytes());
+                    let entry = cell.get(hash, key, storage)?;
+                    self.origins.push(Origin { run: number, row, was_there: entry.is_some() });
+                    let mut entry = entry.unwrap_or(Entry { due: i64::MIN, value: Vec::new(), large: None });
+                    large.iter_mut().try_for_each(|large| large.load(key, &mut entry, storage))?;
+                    self.entries.push(entry);
+                }
+                self.owners.push(known.payload(place).first_chunk().map_or(0, |at| usize::from_le_bytes(*at)));
+            }
+            Ok(())
+        })
+    }
+
+    fn store(mut self, cells: &mut Cells<Entries>, mut large: Option<&mut LargeKeys>) -> Result<(), StoreError> {
+        let keys = self.input.keys();
+        let mut entries = self.entries.iter_mut().zip(&self.origins).peekable();
+        for (number, run) in self.input.runs.iter().enumerate() {
+            cells.with(&self.input.target(run).bucket, run.shard, |cell, storage| {
+                while let Some((entry, origin)) = entries.next_if(|(_, origin)| origin.run == number) {
+                    let key = keys.key(origin.row);
+                    large.iter_mut().try_for_each(|large| large.save(key, entry, true, storage))?;
+                    if origin.was_there || !entry.value.is_empty() {
+                        cell.put(keys.hash(origin.row), key, entry, storage);
+                    }
+                }
+                Ok(())
+            })?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn owner(&self, key: usize) -> StateKey<'a> {
+        let Origin { run, row, .. } = self.origins[key];
+        let input = self.input;
+        StateKey { namespace: &input.target(&input.runs[run]).bucket.namespace, key: input.keys().key(row) }
     }
 
     /// Moves the key's timer forward for a record of this time.
@@ -160,11 +197,12 @@ pub(super) fn sweep(
     if next.is_some_and(|next| next <= until) {
         cells.with(bucket, shard, |cell, storage| {
             for key in cell.take_timers(until, storage)?.iter() {
-                if let Some(mut entry) = cell.get(key_hash(key), key, storage)?.filter(|entry| entry.due <= until) {
+                let hash = key_hash(key);
+                if let Some(mut entry) = cell.get(hash, key, storage)?.filter(|entry| entry.due <= until) {
                     large.iter_mut().try_for_each(|large| large.load(key, &mut entry, storage))?;
                     expire(key, &mut entry)?;
                     large.iter_mut().try_for_each(|large| large.save(key, &mut entry, false, storage))?;
-                    cell.put(key, &entry, storage);
+                    cell.put(hash, key, &entry, storage);
                 }
             }
             sealed::drop_spent(storage);

@@ -12,7 +12,7 @@ use super::totals::Totals;
 use crate::grouping::SHARDS;
 use crate::stateful::folding::{Folding, OutputRows};
 use crate::stateful::input::shard_of;
-use crate::stateful::rows::Rows;
+use crate::stateful::rows::EmittedBatch;
 use crate::stateful::storage::CellReader;
 use crate::stateful::timeline::Timeline;
 use crate::stateful::timing::{Panes, Retention};
@@ -105,22 +105,20 @@ impl StatefulStep {
                 }
                 let mut entries: Vec<_> = match &key {
                     Some(key) => totals.table.find(key_hash(key), key).into_iter().collect(),
-                    None => totals.sorted(),
+                    None => totals.sorted(|_| true),
                 };
                 entries.retain(|entry| after.is_none_or(|after| (cell, totals.table.key(*entry)) > after));
 
                 let shown = &entries[..entries.len().min(room)];
                 if let Some(entry) = shown.last() {
-                    let mut rows = Rows::new(self, folding);
+                    let mut rows = EmittedBatch::default();
                     for entry in shown {
-                        rows.begin_row(window.bounds, &window.namespace, totals.table.key(*entry));
-                        rows.table.push(
-                            &folding.layout,
-                            totals.numbers(*entry),
-                            totals.strings(*entry).iter().map(Vec::as_slice),
-                        );
+                        let mut fold = Vec::new();
+                        totals.folded(*entry).write(&mut fold);
+                        rows.begin_row(self, window.bounds, &window.namespace, totals.table.key(*entry));
+                        rows.folds.push(&fold);
                     }
-                    let mut columns = rows.columns()?;
+                    let mut columns = rows.columns(self)?;
                     columns.truncate(self.output_schema.position("late").unwrap_or(0));
                     page.batches.push((window.namespace.clone(), columns));
                     let key = totals.table.key(*entry).to_vec();

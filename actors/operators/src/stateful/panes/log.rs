@@ -1,26 +1,29 @@
 //! A pane's cell. Records are only appended to its log, and are added up when the log is compacted or the window
 //! closes.
 //!
-//! So an open window takes almost no memory, and the adding happens one cell at a time, within the processor's cache.
+//! So an open window needs almost no memory, and the adding happens one cell at a time, within the processor's cache.
 //! Only the check for overflow cannot wait. An upper bound, the load, rules an overflow out for all but huge values.
 
 use std::sync::Arc;
 
 use bincode::{Decode, Encode};
 use millrace_checkpoint::StoreError;
-use millrace_lookup::key_hash;
 
+use super::block::{self, BlockRows, BlockWriter, MAX_BLOCK_ROWS};
 use super::totals::Totals;
+use crate::stateful::GroupInput;
 use crate::stateful::cells::Cell;
-use crate::stateful::fold::{Contributions, Layout, records};
+use crate::stateful::fold::{Contributions, Layout, Number};
 use crate::stateful::storage::CellStorage;
 
 /// Below this load no value can overflow. It leaves ample room for rounding errors in the load itself.
 const SAFE_LOAD: f64 = 0.5;
+/// About what a number takes once it is the total of several records.
+const TOTAL_BYTES: usize = 4;
 
 #[derive(Default, PartialEq, Encode, Decode)]
 pub(crate) struct Summary {
-    /// The number of keys at the last compaction. `bytes` is their size.
+    /// The number of keys at the last compaction. `bytes` is about the size that a compaction would leave.
     pub(super) keys: u64,
     bytes: u64,
     /// An upper bound of how close any value is to overflow, where 1 is an overflow.
@@ -29,12 +32,49 @@ pub(crate) struct Summary {
 
 pub(crate) struct PaneLog {
     layout: Arc<Layout>,
+    writer: BlockWriter,
     unsaved: Vec<u8>,
     load: f64,
     /// Kept only while an overflow is possible.
     totals: Option<Totals>,
     /// Whether the log is known to have each key only once.
     is_compacted: bool,
+}
+
+/// A group's rows of a batch, with what each adds to its key's fold.
+#[derive(Clone, Copy)]
+pub(super) struct Records<'a> {
+    pub(super) input: &'a GroupInput,
+    pub(super) added: &'a Contributions,
+}
+
+/// Some of the records, by their positions in the input.
+struct Picked<'a>(Records<'a>, &'a [usize]);
+
+impl BlockRows for Picked<'_> {
+    fn count(&self) -> usize {
+        self.1.len()
+    }
+
+    #[inline]
+    fn key(&self, row: usize) -> &[u8] {
+        self.0.input.keys().key(self.0.input.rows[self.1[row]])
+    }
+
+    #[inline]
+    fn hash(&self, row: usize) -> u64 {
+        self.0.input.keys().hash(self.0.input.rows[self.1[row]])
+    }
+
+    #[inline]
+    fn column(&self, column: usize, out: &mut Vec<Number>) {
+        out.extend(self.1.iter().map(|position| self.0.added.number(*position, column)));
+    }
+
+    #[inline]
+    fn strings(&self, row: usize) -> impl Iterator<Item = &[u8]> {
+        self.0.added.strings(self.1[row])
+    }
 }
 
 impl PaneLog {
@@ -65,56 +105,64 @@ impl PaneLog {
         self.totals = totals;
     }
 
-    /// Adds the record, also to `of_copy`. If a value of either would overflow, it returns the reason instead.
-    #[inline]
-    pub(super) fn add<'l>(
+    /// Whether each record must be [checked](Self::check) before it is written.
+    pub(super) fn may_overflow(&self) -> bool {
+        self.totals.is_some()
+    }
+
+    /// Adds the record to the totals, also to `of_copy`. If a value of either would overflow, it returns the reason
+    /// instead.
+    pub(super) fn check<'l>(
         &mut self,
         layout: &'l Layout,
-        key: &[u8],
-        added: &Contributions,
+        Records { input, added }: Records,
         position: usize,
         of_copy: Option<&mut Totals>,
     ) -> Result<Option<&'l str>, StoreError> {
         let watched = [self.totals.as_mut(), of_copy];
-        if watched.iter().any(Option::is_some) {
-            let hash = key_hash(key);
-            let numbers = added.numbers(position);
-            let overflowing = watched.iter().flatten().find_map(|totals| match totals.table.find(hash, key) {
-                Some(entry) => {
-                    layout.overflowing(totals.numbers(entry), numbers, totals.strings(entry), added.strings(position))
-                }
-                None => layout.overflowing_for_row(&layout.empty(), added, position),
-            });
-            if overflowing.is_some() {
-                return Ok(overflowing);
+        let key = input.keys().key(input.rows[position]);
+        let hash = input.keys().hash(input.rows[position]);
+        let numbers = added.numbers(position);
+        let overflowing = watched.iter().flatten().find_map(|totals| match totals.table.find(hash, key) {
+            Some(entry) => {
+                layout.overflowing(totals.numbers(entry), numbers, totals.strings(entry), added.strings(position))
             }
-            for totals in watched.into_iter().flatten() {
-                totals.add(hash, key, numbers, added.strings(position))?;
-            }
+            None => layout.overflowing_for_row(&layout.empty(), added, position),
+        });
+        for totals in watched.into_iter().flatten().filter(|_| overflowing.is_none()) {
+            totals.add(hash, key, numbers, added.strings(position))?;
         }
-        self.write(key, added, position);
-        Ok(None)
+        Ok(overflowing)
     }
 
-    #[inline]
-    pub(super) fn write(&mut self, key: &[u8], added: &Contributions, position: usize) {
-        records::write_bytes(&mut self.unsaved, key);
-        records::write_numbers(&mut self.unsaved, added.numbers(position).iter().copied());
-        added.strings(position).for_each(|bytes| records::write_bytes(&mut self.unsaved, bytes));
-        self.is_compacted = false;
+    /// Appends the records at these positions. With `has_room`, it may use memory to log fewer bytes.
+    pub(super) fn write(&mut self, records: Records, positions: &[usize], has_room: bool) {
+        let (width, _) = self.layout.widths();
+        // Beside whole records, their keys are not worth the search.
+        let may_remember = has_room && !self.layout.keeps_every_record();
+        for positions in positions.chunks(MAX_BLOCK_ROWS) {
+            self.writer.write(&Picked(records, positions), width, may_remember, &mut self.unsaved);
+            self.is_compacted = false;
+        }
+    }
+
+    /// At least so many keys are in the log.
+    pub(super) fn known_keys(&self, summary: &Summary) -> usize {
+        self.writer.remembered().0.max(summary.keys as usize)
     }
 
     pub(super) fn add_to(&self, totals: &mut Totals, storage: &CellStorage<Summary>) -> Result<(), StoreError> {
         totals.add_log(storage.log())?;
-        totals.add_records(&self.layout.ids, &self.unsaved)
+        totals.add_blocks(&self.layout.ids, &self.unsaved)
+    }
+
+    pub(super) fn added_up(&self, storage: &CellStorage<Summary>) -> Result<Totals, StoreError> {
+        let mut totals = Totals::new(&self.layout, self.known_keys(&storage.header.summary));
+        self.add_to(&mut totals, storage).map(|()| totals)
     }
 
     fn add_up(&mut self, storage: &CellStorage<Summary>) -> Result<Totals, StoreError> {
-        if let Some(totals) = self.totals.take() {
-            return Ok(totals);
-        }
-        let mut totals = Totals::new(&self.layout, storage.header.summary.keys as usize);
-        self.add_to(&mut totals, storage).map(|()| totals)
+        self.totals.take().map_or_else(|| self.added_up(storage), Ok)
     }
 
     /// Replaces the log with its totals. The last chunk of those is left in `unsaved`.
@@ -123,11 +171,12 @@ impl PaneLog {
         let mut bytes = 0;
         storage.clear_log();
         self.unsaved.clear();
-        for records in totals.records() {
-            bytes += records.len() as u64;
-            let earlier = std::mem::replace(&mut self.unsaved, records);
+        self.writer = BlockWriter::default();
+        for blocks in totals.blocks() {
+            bytes += blocks.len() as u64;
+            let earlier = std::mem::replace(&mut self.unsaved, blocks);
             if !earlier.is_empty() {
-                storage.append(records::chunk(&self.layout.ids, &earlier))?;
+                storage.append(block::chunk(&self.layout.ids, &earlier))?;
             }
         }
         storage.header.summary.keys = totals.table.count() as u64;
@@ -149,6 +198,7 @@ impl Cell for PaneLog {
     fn open(layout: &Arc<Layout>, storage: &CellStorage<Summary>) -> Result<Self, StoreError> {
         Ok(Self {
             layout: layout.clone(),
+            writer: BlockWriter::default(),
             unsaved: Vec::new(),
             load: storage.header.summary.load,
             totals: None,
@@ -157,7 +207,7 @@ impl Cell for PaneLog {
     }
 
     fn memory(&self) -> usize {
-        self.unsaved.capacity() + self.totals.as_ref().map_or(0, Totals::memory)
+        self.unsaved.capacity() + self.writer.memory() + self.totals.as_ref().map_or(0, Totals::memory)
     }
 
     fn unsaved(&self) -> usize {
@@ -165,12 +215,17 @@ impl Cell for PaneLog {
     }
 
     fn save(&mut self, storage: &mut CellStorage<Summary>) -> Result<(), StoreError> {
-        if storage.is_compaction_due(self.unsaved.len(), storage.header.summary.bytes as usize) {
+        if self.layout.keeps_every_record() && !self.is_compacted {
+            storage.header.summary.bytes += self.unsaved.len() as u64;
+        }
+        let (keys, key_bytes) = self.writer.remembered();
+        let of_keys = key_bytes + keys * self.layout.widths().0 * TOTAL_BYTES;
+        if storage.is_compaction_due(self.unsaved.len(), of_keys.max(storage.header.summary.bytes as usize)) {
             self.compact_once(storage)?;
         }
-        storage.append(records::chunk(&self.layout.ids, &self.unsaved))?;
+        storage.append(block::chunk(&self.layout.ids, &self.unsaved))?;
         storage.header.summary.load = self.load;
-        self.unsaved.clear();
+        self.unsaved = Vec::new();
         Ok(())
     }
 }

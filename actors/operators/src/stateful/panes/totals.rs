@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use millrace_checkpoint::StoreError;
-use millrace_lookup::{Entry, KeyTable, WARM_RUN, key_hash};
+use millrace_lookup::{Entry, KeyTable, key_hash};
 
+use super::block::{BlockRows, BlockWriter, Chunk, MAX_BLOCK_ROWS};
+use super::packing::unpack;
 use crate::stateful::emit::rank_start;
 use crate::stateful::fold::{Folded, Layout, Number, UNKNOWN, UNKNOWN_STRING, records};
 use crate::stateful::storage::CHUNK_BYTES;
@@ -18,6 +20,55 @@ pub(super) struct Totals {
     /// An upper bound of the strings' total size.
     string_bytes: usize,
     layout: Arc<Layout>,
+    /// The keys that the log which is being read has spelled out, by their numbers.
+    spelled: Vec<Entry>,
+}
+
+/// Where the values of a chunk are in the layout. The layout's other values become unknown for the chunk's keys.
+struct Positions {
+    numbers: Vec<usize>,
+    strings: Vec<usize>,
+}
+
+impl Positions {
+    fn of(layout: &Layout, ids: &[u64]) -> Result<Self, StoreError> {
+        let all: Option<Vec<usize>> = ids.iter().map(|id| layout.ids.iter().position(|known| known == id)).collect();
+        let all = all.ok_or_else(|| StoreError::damaged("a stored window has a value that its step does not have"))?;
+        let (width, _) = layout.widths();
+        let (numbers, strings) = all.split_at(all.partition_point(|position| *position < width));
+        Ok(Self { numbers: numbers.to_vec(), strings: strings.iter().map(|position| position - width).collect() })
+    }
+
+    #[inline]
+    fn read_strings<'a>(&self, rest: &mut &'a [u8], strings: &mut [&'a [u8]]) -> Result<(), StoreError> {
+        self.strings.iter().try_for_each(|position| records::read_bytes(rest).map(|bytes| strings[*position] = bytes))
+    }
+}
+
+/// Some entries, as the rows of a block.
+struct EntryRows<'a>(&'a Totals, &'a [Entry]);
+
+impl BlockRows for EntryRows<'_> {
+    fn count(&self) -> usize {
+        self.1.len()
+    }
+
+    fn key(&self, row: usize) -> &[u8] {
+        self.0.table.key(self.1[row])
+    }
+
+    fn hash(&self, row: usize) -> u64 {
+        key_hash(self.key(row))
+    }
+
+    fn column(&self, position: usize, out: &mut Vec<Number>) {
+        let number = |entry: &Entry| Number::from_le_bytes(self.0.table.payload(*entry).as_chunks().0[position]);
+        out.extend(self.1.iter().map(number));
+    }
+
+    fn strings(&self, row: usize) -> impl Iterator<Item = &[u8]> {
+        self.0.strings(self.1[row]).iter().map(Vec::as_slice)
+    }
 }
 
 impl Totals {
@@ -25,11 +76,11 @@ impl Totals {
         let (numbers, strings) = layout.widths();
         let table =
             KeyTable::new(numbers * NUMBER_BYTES + if strings > 0 { size_of::<usize>() } else { 0 }, expected_keys);
-        Self { table, strings: Vec::new(), string_bytes: 0, layout: layout.clone() }
+        Self { table, strings: Vec::new(), string_bytes: 0, layout: layout.clone(), spelled: Vec::new() }
     }
 
     pub(super) fn memory(&self) -> usize {
-        self.table.memory() + size_of_val(&self.strings[..]) + self.string_bytes
+        self.table.memory() + size_of_val(&self.strings[..]) + self.string_bytes + size_of_val(&self.spelled[..])
     }
 
     #[inline]
@@ -57,10 +108,21 @@ impl Totals {
         strings: impl Iterator<Item = &'s [u8]>,
     ) -> Result<(), StoreError> {
         let (entry, is_new) = self.table.find_or_insert(hash, key);
+        self.add_to_entry(entry, is_new, numbers.iter().copied(), strings)
+    }
+
+    #[inline]
+    fn add_to_entry<'s>(
+        &mut self,
+        entry: Entry,
+        is_new: bool,
+        numbers: impl Iterator<Item = Number>,
+        strings: impl Iterator<Item = &'s [u8]>,
+    ) -> Result<(), StoreError> {
         let (held, start) = self.table.payload_mut(entry).as_chunks_mut::<NUMBER_BYTES>();
         for (position, (held, added)) in held.iter_mut().zip(numbers).enumerate() {
             let sum =
-                if is_new { *added } else { self.layout.combine(position, Number::from_le_bytes(*held), *added)? };
+                if is_new { added } else { self.layout.combine(position, Number::from_le_bytes(*held), added)? };
             *held = sum.to_le_bytes();
         }
         if let Some(start) = start.first_chunk_mut() {
@@ -77,54 +139,68 @@ impl Totals {
     pub(super) fn add_log(&mut self, log: impl Iterator<Item = Result<Vec<u8>, StoreError>>) -> Result<(), StoreError> {
         for chunk in log {
             let chunk = chunk?;
-            let (ids, records) = records::open_chunk(&chunk)?;
-            self.add_records(&ids, records)?;
+            match Chunk::open(&chunk)? {
+                Chunk { ids, content, has_blocks: true } => self.add_blocks(&ids, content)?,
+                Chunk { ids, content, has_blocks: false } => self.add_records(&ids, content)?,
+            }
         }
         Ok(())
     }
 
-    /// Adds encoded records, which have the values that `ids` lists. The layout's other values become unknown for their
-    /// keys.
-    pub(super) fn add_records(&mut self, ids: &[u64], mut rest: &[u8]) -> Result<(), StoreError> {
-        let layout = self.layout.clone();
-        let positions: Option<Vec<usize>> =
-            ids.iter().map(|id| layout.ids.iter().position(|known| known == id)).collect();
-        let positions =
-            positions.ok_or_else(|| StoreError::damaged("a stored window has a value that its step does not have"))?;
-        let (all_numbers, all_strings) = layout.widths();
-        let (of_numbers, of_strings) =
-            positions.split_at(positions.partition_point(|position| *position < all_numbers));
-        let is_alike = ids == layout.ids;
-        let width = of_numbers.len();
-        let mut widened = vec![UNKNOWN; all_numbers];
-        let mut strings = Vec::<&[u8]>::new();
-        let mut keys = Vec::new();
-        let mut hashes = Vec::new();
-        let mut numbers = vec![0; WARM_RUN.min(rest.len()) * width];
+    /// Adds blocks, which have the values that `ids` lists. They must follow the earlier blocks of their log.
+    pub(super) fn add_blocks(&mut self, ids: &[u64], mut rest: &[u8]) -> Result<(), StoreError> {
+        let positions = Positions::of(&self.layout, ids)?;
+        let (width, all_strings) = self.layout.widths();
+        let mut strings = vec![UNKNOWN_STRING; all_strings];
+        // The numbers of the keys come last.
+        let mut columns = Vec::new();
         while !rest.is_empty() {
-            strings.clear();
-            while !rest.is_empty() && keys.len() < WARM_RUN {
-                let key = records::read_bytes(&mut rest)?;
-                records::read_numbers(&mut rest, &mut numbers[keys.len() * width..][..width])?;
-                if all_strings > 0 {
-                    let start = strings.len();
-                    strings.resize(start + all_strings, UNKNOWN_STRING);
-                    for position in of_strings {
-                        strings[start + position - all_numbers] = records::read_bytes(&mut rest)?;
+            let [rows, is_numbered_anew] = records::read_ints(&mut rest)?;
+            let rows = usize::try_from(rows).ok().filter(|rows| *rows <= MAX_BLOCK_ROWS).ok_or_else(damaged_block)?;
+            if is_numbered_anew != 0 {
+                self.spelled.clear();
+            }
+            if positions.numbers.len() < width {
+                columns.clear();
+            }
+            columns.resize((width + 1) * rows, UNKNOWN);
+            for position in [&width].into_iter().chain(&positions.numbers) {
+                unpack(&mut rest, &mut columns[position * rows..][..rows])?;
+            }
+            let key_numbers = &columns[width * rows..];
+            let known = key_numbers.iter().filter_map(|number| self.spelled.get((*number as usize).wrapping_sub(1)));
+            self.table.warm_entries(known.copied());
+            for (row, number) in key_numbers.iter().enumerate() {
+                let (entry, is_new) = match (*number as usize).checked_sub(1) {
+                    Some(at) => (*self.spelled.get(at).ok_or_else(damaged_block)?, false),
+                    None => {
+                        let key = records::read_bytes(&mut rest)?;
+                        let found = self.table.find_or_insert(key_hash(key), key);
+                        self.spelled.push(found.0);
+                        found
                     }
-                }
-                keys.push(key);
+                };
+                positions.read_strings(&mut rest, &mut strings)?;
+                let numbers = (0..width).map(|position| columns[position * rows + row]);
+                self.add_to_entry(entry, is_new, numbers, strings.iter().copied())?;
             }
-            hashes.extend(keys.iter().map(|key| key_hash(key)));
-            self.table.warm(&hashes);
-            for (at, (key, hash)) in keys.drain(..).zip(hashes.drain(..)).enumerate() {
-                let mut numbers = &numbers[at * width..][..width];
-                if !is_alike {
-                    of_numbers.iter().zip(numbers).for_each(|(position, value)| widened[*position] = *value);
-                    numbers = &widened;
-                }
-                self.add(hash, key, numbers, strings[at * all_strings..][..all_strings].iter().copied())?;
+        }
+        Ok(())
+    }
+
+    /// Adds the records of format version 1: each has its key, its numbers and its strings.
+    fn add_records(&mut self, ids: &[u64], mut rest: &[u8]) -> Result<(), StoreError> {
+        let positions = Positions::of(&self.layout, ids)?;
+        let (width, all_strings) = self.layout.widths();
+        let mut numbers = vec![UNKNOWN; width];
+        let mut strings = vec![UNKNOWN_STRING; all_strings];
+        while !rest.is_empty() {
+            let key = records::read_bytes(&mut rest)?;
+            for position in &positions.numbers {
+                records::read_numbers(&mut rest, &mut numbers[*position..=*position])?;
             }
+            positions.read_strings(&mut rest, &mut strings)?;
+            self.add(key_hash(key), key, &numbers, strings.iter().copied())?;
         }
         Ok(())
     }
@@ -143,26 +219,36 @@ impl Totals {
         (0..numbers).map(load).chain((0..strings).map(string_load)).fold(0.0, f64::max)
     }
 
-    pub(super) fn sorted(&self) -> Vec<Entry> {
+    /// The entries that are wanted, in the order of their keys.
+    pub(super) fn sorted(&self, is_wanted: impl Fn(&Entry) -> bool) -> Vec<Entry> {
         let mut entries: Vec<_> =
-            self.table.entries().map(|entry| (rank_start(self.table.key(entry)), entry)).collect();
+            self.table.entries().filter(is_wanted).map(|entry| (rank_start(self.table.key(entry)), entry)).collect();
         entries.sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| self.table.key(a.1).cmp(self.table.key(b.1))));
         entries.into_iter().map(|(_, entry)| entry).collect()
     }
 
-    /// Encodes the totals as records, one chunk at a time.
-    pub(super) fn records(&self) -> impl Iterator<Item = Vec<u8>> {
-        let mut entries = self.table.entries();
+    /// Encodes the totals as the blocks of a new log, one chunk at a time.
+    pub(super) fn blocks(&self) -> impl Iterator<Item = Vec<u8>> {
+        let mut entries = self.table.entries().peekable();
+        let mut writer = BlockWriter::default();
         std::iter::from_fn(move || {
             let mut out = Vec::new();
-            while out.len() < CHUNK_BYTES
-                && let Some(entry) = entries.next()
-            {
-                records::write_bytes(&mut out, self.table.key(entry));
-                records::write_numbers(&mut out, self.numbers(entry));
-                self.strings(entry).iter().for_each(|bytes| records::write_bytes(&mut out, bytes));
+            while out.len() < CHUNK_BYTES && entries.peek().is_some() {
+                let mut bytes = 0;
+                let mut has_room = |entry: &Entry| {
+                    let before = bytes;
+                    bytes += self.table.key(*entry).len() + self.strings(*entry).iter().map(Vec::len).sum::<usize>();
+                    before < CHUNK_BYTES
+                };
+                let block = Vec::from_iter(std::iter::from_fn(|| entries.next_if(&mut has_room)).take(MAX_BLOCK_ROWS));
+                writer.write(&EntryRows(self, &block), self.layout.widths().0, false, &mut out);
             }
             (!out.is_empty()).then_some(out)
         })
     }
+}
+
+#[cold]
+fn damaged_block() -> StoreError {
+    StoreError::damaged("a stored block of records cannot be read")
 }

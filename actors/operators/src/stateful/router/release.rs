@@ -3,32 +3,29 @@
 //! Otherwise a corrected copy of the record would be dropped as a duplicate, although the call was never billed. Now
 //! the first record to come with that key passes, whether it is a copy or the replay of the held one.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
 use arrow_array::ArrayRef;
 use arrow_array::cast::AsArray;
-use arrow_buffer::ScalarBuffer;
 use millrace_checkpoint::{Change, StateReader, StoreError, codec};
 use millrace_lookup::Keys;
 
-use super::{Placed, Router};
+use super::{MAX_OPEN_PASSES, Outlook, Router};
 use crate::consumers::SkippedRows;
-use crate::grouping::SHARDS;
 use crate::pass::rows_of;
-use crate::stateful::GroupInput;
-use crate::stateful::input::shard_of;
+use crate::stateful::input::StepInput;
 use crate::stateful::range_set::RangeSet;
 use crate::stateful::window::HOUR_MICROS;
-use crate::{Batch, Graph, Pass};
+use crate::stateful::{GroupInput, StatefulStep};
+use crate::{Batch, Graph, Pass, Reject};
 
 const RECLAIMED: &[u8] = b"r";
 
-/// What a `dedup` has done with the rows of the current pass.
+/// What a `dedup` has done with the rows of a pass.
 pub(super) struct Checked {
     /// With the rows whose keys it has stored.
     pub(super) batch: Batch,
-    pub(super) key: Vec<ArrayRef>,
-    pub(super) times: ScalarBuffer<i64>,
+    pub(super) input: StepInput,
     /// The rows that have passed because their key was released.
     pub(super) claims: BTreeSet<usize>,
     pub(super) duplicates: Vec<usize>,
@@ -38,7 +35,7 @@ pub(super) struct Checked {
 /// record may pass only if no copy can have passed in its place.
 #[derive(Default)]
 pub(super) struct Reclaimed {
-    times: RangeSet,
+    pub(super) times: RangeSet,
     is_changed: bool,
 }
 
@@ -54,9 +51,27 @@ impl Reclaimed {
     }
 }
 
-impl Router {
+/// The keys that recent passes have released. The groups hear of them [`MAX_OPEN_PASSES`] passes later, however many
+/// passes are really open. So whether a copy passes does not depend on the number of threads.
+#[derive(Default)]
+pub(super) struct Releases {
+    /// Each with the number of its pass.
+    unsent: VecDeque<(u64, (usize, GroupInput))>,
+    /// For each key, the number of its pass and why its record was rejected.
+    originals: HashMap<Vec<u8>, (u64, Reject)>,
+}
+
+impl Releases {
+    /// What the groups must get before the rows of the pass with this number.
+    pub(super) fn take_due(&mut self, pass: u64) -> Vec<(usize, GroupInput)> {
+        let due = self.unsent.partition_point(|(number, _)| number + MAX_OPEN_PASSES <= pass);
+        self.unsent.drain(..due).map(|(_, input)| input).collect()
+    }
+}
+
+impl StatefulStep {
     fn namespace_of<'b>(&self, batch: &'b Batch, row: usize) -> &'b str {
-        self.step.namespace.map_or("", |position| batch.columns[position].as_string_view().value(row))
+        self.namespace.map_or("", |position| batch.columns[position].as_string_view().value(row))
     }
 
     /// The rows of a replay that pass unchecked, because they were the first with a key that is now forgotten.
@@ -66,47 +81,63 @@ impl Router {
         batch: &Batch,
         key: &[ArrayRef],
         times: &[i64],
+        outlook: &Outlook,
     ) -> SkippedRows {
         let may_pass = |row: &usize| {
             let namespace = self.namespace_of(batch, *row);
-            self.timeline.is_too_old(namespace, times[*row]) && !self.reclaimed.times.has(namespace, times[*row])
+            outlook.forgotten.has(namespace, times[*row]) && !outlook.reclaimed.has(namespace, times[*row])
         };
-        pass.consumers().first_with_key(&self.step.name, batch, key).into_iter().filter(may_pass).collect()
+        pass.consumers().first_with_key(&self.name, batch, key).into_iter().filter(may_pass).collect()
+    }
+}
+
+impl Router {
+    /// Call it once no pass is open, and push each result to its group.
+    pub fn take_releases(&mut self) -> Vec<(usize, GroupInput)> {
+        std::mem::take(&mut self.releases).take_due(u64::MAX)
     }
 
-    /// Call it after the last step of each pass, for the lowest step first. Push the result to each of these groups.
-    pub fn release_keys(&mut self, pass: &mut Pass, graph: &Graph, now: i64) -> Vec<(usize, GroupInput)> {
-        let Some(Checked { batch, key, times, claims, duplicates }) = self.checked.take() else { return Vec::new() };
+    pub(super) fn release_keys(
+        &mut self,
+        pass: &mut Pass,
+        number: u64,
+        checked: Checked,
+        graph: &Graph,
+        outlook: &Outlook,
+    ) {
+        let Checked { batch, input, claims, duplicates } = checked;
         let step = self.step.clone();
         let untaken = pass.rejected_and_untaken(&batch, || graph.takers_below(&step));
-        let were_first = BTreeSet::from_iter(pass.consumers().first_with_key(&step.name, &batch, &key));
+        let were_first = BTreeSet::from_iter(pass.consumers().first_with_key(&step.name, &batch, &input.key));
         let is_first = |row: &usize| !claims.contains(row) || were_first.contains(row);
         for row in claims.iter().filter(|row| !is_first(row) && untaken.binary_search(row).is_err()) {
-            let namespace = self.namespace_of(&batch, *row);
-            self.reclaimed.times.add(namespace, times[*row], times[*row], HOUR_MICROS);
+            let time = input.times[*row];
+            self.reclaimed.times.add(step.namespace_of(&batch, *row), time, time, HOUR_MICROS);
             self.reclaimed.is_changed = true;
         }
-        if untaken.is_empty() {
-            return Vec::new();
+        let compared = Vec::from_iter(input.key.iter().chain(step.namespace.map(|at| &batch.columns[at])).cloned());
+        self.releases.originals.retain(|_, (its, _)| *its + MAX_OPEN_PASSES > number);
+        if !untaken.is_empty() {
+            let with_rows =
+                |rows: Vec<usize>| Batch { live: rows_of(batch.live.len(), rows.into_iter()), ..batch.clone() };
+            let released = with_rows(untaken.clone());
+            let first = with_rows(untaken.iter().copied().filter(is_first).collect());
+            pass.release(&step.name, &released, &first, &input.key);
+
+            let rejects = pass.first_rejects();
+            for (key, row) in Keys::encode(&compared, untaken.iter().copied()).iter().zip(&untaken) {
+                self.releases.originals.insert(key.to_vec(), (number, rejects[&batch.origin(*row)].clone()));
+            }
+            let (placed, _) = step.place(&released, &input.times, outlook);
+            let partition = step.partition(pass, &input.key, &released.live, &placed);
+            let inputs = self.assign(StepInput { is_release: true, is_traced: false, ..input }, &placed, partition);
+            self.releases.unsent.extend(inputs.into_iter().map(|input| (number, input)));
         }
-        let with_rows = |rows: Vec<usize>| Batch { live: rows_of(batch.live.len(), rows.into_iter()), ..batch.clone() };
-        let released = with_rows(untaken.clone());
-        pass.release(&step.name, &released, &with_rows(untaken.iter().copied().filter(is_first).collect()), &key);
-
-        let compared = Vec::from_iter(key.iter().chain(step.namespace.map(|at| &batch.columns[at])).cloned());
-        let released_keys = Keys::encode(&compared, untaken.iter().copied());
-        let originals = HashMap::<&[u8], usize>::from_iter(released_keys.iter().zip(untaken.iter().copied()));
-        let repeated_keys = Keys::encode(&compared, duplicates.iter().copied());
-        let copies =
-            duplicates.iter().zip(repeated_keys.iter()).filter_map(|(row, key)| Some((*row, *originals.get(key)?)));
-        pass.hold_copies(&step.name, step.output, &batch, &BTreeMap::from_iter(copies));
-
-        let Placed { rows, targets, .. } = self.place(&released, &times, i64::MIN, now);
-        let columns = Vec::from_iter(step.shard_by.iter().map(|entry| key[*entry].clone()));
-        let shard_keys = Keys::encode(&columns, rows.iter().map(|(row, _)| *row));
-        let cells = Vec::from_iter(
-            rows.iter().zip(shard_keys.iter()).map(|((_, target), key)| target * SHARDS + shard_of(key)),
-        );
-        GroupInput::of_release(key, times).partition(&step.grouping, &targets, &cells, rows.iter().map(|(row, _)| *row))
+        if !self.releases.originals.is_empty() {
+            let keys = Keys::encode(&compared, duplicates.iter().copied());
+            let original = |(row, key): (&usize, &[u8])| Some((*row, &self.releases.originals.get(key)?.1));
+            let copies = BTreeMap::from_iter(duplicates.iter().zip(keys.iter()).filter_map(original));
+            pass.hold_copies(&step.name, step.output, &batch, &copies);
+        }
     }
 }

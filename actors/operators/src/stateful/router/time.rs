@@ -125,7 +125,7 @@ impl Router {
         self.has_jumped && waits_for_clock || self.timeline.is_due(timing, self.limit(trigger))
     }
 
-    /// Advances the step's time. Pass the result to `end_unit` of every group, and their results to `finish`. Repeat
+    /// Advances the step's time. Pass the result to `close` of every group, and their results to `finish`. Repeat
     /// all three while the step [has more](Self::has_more).
     pub fn close(&mut self, trigger: CloseTrigger) -> ClosePlan {
         let (mut windows, last) = match self.unemitted.take() {
@@ -137,7 +137,7 @@ impl Router {
             return ClosePlan { windows: first, ..last };
         }
         self.unemitted = windows.map(|windows| (windows, last));
-        ClosePlan { windows: first, is_partial: true, ..ClosePlan::default() }
+        ClosePlan { windows: first, ..ClosePlan::default() }
     }
 
     /// Whether the unit has more windows to emit.
@@ -168,14 +168,13 @@ impl Router {
         (windows.map(Iterator::peekable), closing)
     }
 
-    /// Returns everything that the unit must commit for this step.
-    pub fn finish(&mut self, groups: &mut [GroupOutput]) -> Vec<Change> {
+    /// Returns the router's changes to commit. The groups [save](crate::GroupState::save) theirs.
+    pub fn finish(&mut self, groups: &[GroupOutput]) -> Vec<Change> {
         if self.has_more() {
             return Vec::new();
         }
         let mut dues = BTreeMap::new();
         for group in groups {
-            self.changes.append(&mut group.changes);
             self.timeline.progress.held = self.held().saturating_add_signed(group.held);
             for (bucket, due) in &group.dues {
                 dues.entry(*bucket).and_modify(|earliest| *earliest = *due.min(earliest)).or_insert(*due);

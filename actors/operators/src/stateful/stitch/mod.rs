@@ -14,9 +14,9 @@ use millrace_lookup::Keys;
 
 use super::aggregate::{EMIT, read_emit};
 use super::emit::{Bounds, EmitBuffer};
-use super::fold::{Folded, Number, Table, VALUES, Values, overflow, records};
+use super::fold::{Number, Table, VALUES, Values, overflow, records};
 use super::folding::{Folding, MetaColumn, OutputRows, Windowing, declare, sortable};
-use super::keyed::{Changes, Entry, LoadedEntries, State, StateKey};
+use super::keyed::{Changes, Entry, LoadedEntries, StateKey};
 use super::timing::Timing;
 use super::window::micros;
 use super::{Logic, Plan, decode};
@@ -153,9 +153,8 @@ impl Stitch {
         // For each key, whether it has rows for which `complete` has not been tested yet.
         let mut is_untested = vec![false; open.len()];
         for round in loaded.rounds() {
-            let mut taken = Vec::new();
-            let mut keys = Keys::default();
-            let mut table = Table::default();
+            let mut taken = Vec::with_capacity(round.len());
+            let mut table = Table::with_capacity(layout, round.len());
             for (key, position) in round {
                 let row = input.rows[position];
                 let numbers = added.numbers(position);
@@ -185,18 +184,18 @@ impl Stitch {
                 let strings = stitch.counts.strings(&stitch.folded).enumerate();
                 let strings = strings.map(|(at, bytes)| if self.needed_strings.contains(&at) { bytes } else { &[] });
                 table.push(layout, stitch.folded.numbers.iter().copied(), strings);
-                keys.push(loaded.keys.get(key));
                 taken.push(key);
             }
             if taken.is_empty() {
                 continue;
             }
-            let complete = self.complete(folding, &keys, &table)?;
+            let complete = self.complete(folding, taken.iter().map(|key| loaded.owner(*key).key), &table)?;
             for (key, is_complete) in taken.into_iter().zip(&complete) {
                 let (stitch, changes) = &mut open[key];
                 if is_complete {
                     self.emit(folding, loaded.owner(key), stitch, Status::Complete, emitted)?;
-                    open[key] = (OpenStitch::read(layout, (), &[])?, Changes::default());
+                    stitch.clear(layout);
+                    *changes = Changes::default();
                     loaded.entries[key].due = i64::MIN;
                 } else if self.interim.is_some_and(|interim| stitch.last - stitch.since >= interim) {
                     self.emit(folding, loaded.owner(key), stitch, Status::Interim, emitted)?;
@@ -210,18 +209,25 @@ impl Stitch {
     }
 
     /// Tests `complete` for each key. An error cannot be blamed on one record, so it counts as not complete.
-    fn complete(&self, folding: &Folding, keys: &Keys, table: &Table) -> Result<BooleanBuffer, StoreError> {
+    fn complete<'k>(
+        &self,
+        folding: &Folding,
+        keys: impl ExactSizeIterator<Item = &'k [u8]>,
+        table: &Table,
+    ) -> Result<BooleanBuffer, StoreError> {
         let OutputRows::Totals(values) = &folding.output_rows else { unreachable!("a stitch has values") };
         let width = self.key_types.len();
-        let unread = Arc::new(NullArray::new(keys.count())) as ArrayRef;
+        let count = keys.len();
+        let unread = Arc::new(NullArray::new(count)) as ArrayRef;
         let has_key = self.needed.first().is_some_and(|position| *position < width);
-        let mut columns = if has_key { decode(keys, &self.key_types)? } else { vec![unread.clone(); width] };
+        let mut columns =
+            if has_key { decode(&Keys::from_iter(keys), &self.key_types)? } else { vec![unread.clone(); width] };
         for position in 0..values.fields().len() {
             let is_needed = self.needed.contains(&(width + position));
             columns.push(if is_needed { values.column(position, &folding.layout, table)? } else { unread.clone() });
         }
         let mut errors = RowErrors::new();
-        let met = self.complete.test(&columns, &BooleanBuffer::new_set(keys.count()), &mut errors);
+        let met = self.complete.test(&columns, &BooleanBuffer::new_set(count), &mut errors);
         Ok(&met & &!&crate::pass::rows_of(met.len(), errors.into_keys()))
     }
 
@@ -233,10 +239,10 @@ impl Stitch {
         status: Status,
         emitted: &mut EmitBuffer,
     ) -> Result<(), StoreError> {
-        let strings = open.counts.strings(&open.folded).map(<[u8]>::to_vec).collect();
-        let mut shown = Folded { numbers: open.folded.numbers.clone(), strings };
-        if let Some(recent) = open.recent.as_ref().filter(|_| !self.is_total) {
-            folding.layout.keep_unreported(&mut shown, recent);
+        let recent = open.recent.as_ref().filter(|_| !self.is_total);
+        let mut shown = open.counts.shown(&open.folded);
+        if let Some(recent) = recent {
+            folding.layout.keep_unreported(shown.to_mut(), recent);
         }
         let bounds = Bounds { start: open.since, end: open.last, flag: status as i64 };
         emitted.held -= open.unreported;

@@ -25,7 +25,22 @@ pub(super) const REPORTED: i64 = 1;
 /// A further row of an exploded record.
 pub(super) const FURTHER_ROW: i64 = 2;
 
+/// Enough for most states, so that writing one allocates once.
+const USUAL_BYTES: usize = 128;
+
 impl OpenStitch {
+    /// `folded` must have no records.
+    fn new(folded: Folded) -> Self {
+        let counts = DistinctCounts::default();
+        Self { since: i64::MAX, last: i64::MIN, records: 0, unreported: 0, folded, recent: None, counts }
+    }
+
+    pub(super) fn clear(&mut self, layout: &Layout) {
+        let mut folded = std::mem::take(&mut self.folded);
+        layout.clear(&mut folded);
+        *self = Self::new(folded);
+    }
+
     /// The caller must have ruled out an overflow.
     pub(super) fn add<'s>(
         &mut self,
@@ -60,28 +75,19 @@ impl State for OpenStitch {
     type Plan = ();
 
     fn read(layout: &Layout, (): (), mut rest: &[u8]) -> Result<Self, StoreError> {
-        let counts = DistinctCounts::default();
         if rest.is_empty() {
-            let folded = layout.empty();
-            return Ok(Self {
-                since: i64::MAX,
-                last: i64::MIN,
-                records: 0,
-                unreported: 0,
-                folded,
-                recent: None,
-                counts,
-            });
+            return Ok(Self::new(layout.empty()));
         }
         let [since, last, records, unreported] = records::read_ints(&mut rest)?;
         let folded = layout.read(&mut rest)?;
         let mut recent = (unreported < records).then(|| vec![0; folded.numbers.len()]);
         recent.iter_mut().try_for_each(|recent| records::read_numbers(&mut rest, recent))?;
-        Ok(Self { since, last, records, unreported, folded, recent, counts })
+        Ok(Self { since, last, records, unreported, folded, recent, counts: DistinctCounts::default() })
     }
 
     fn write(&self, out: &mut Vec<u8>) {
         if !self.is_empty() {
+            out.reserve(USUAL_BYTES);
             records::write_ints(out, [self.since, self.last, self.records, self.unreported]);
             self.folded.write(out);
             records::write_numbers(out, self.recent.iter().flatten().copied());

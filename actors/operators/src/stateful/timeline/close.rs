@@ -52,9 +52,9 @@ impl Timeline {
             series,
             last_closed: panes.last_closed(self.progress.closed_until),
             flushed: self.retired.flushed.clone(),
-            kept: PanesByNamespace::of(open.map(|(id, (bucket, _))| (id, bucket))),
-            late: PanesByNamespace::of(late.iter().map(|(id, (bucket, _))| (id, bucket))),
-            recent: PanesByNamespace::of(self.recent.iter().map(|(id, (bucket, _))| (id, bucket))),
+            kept: PanesByNamespace::of(open.map(|(_, (bucket, _))| bucket)),
+            late: PanesByNamespace::of(late.values().map(|(bucket, _)| bucket)),
+            recent: PanesByNamespace::of(self.recent.values().map(|(bucket, _)| bucket)),
         }
     }
 

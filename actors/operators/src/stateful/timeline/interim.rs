@@ -35,7 +35,7 @@ impl Timeline {
         let ids = closing.iter().chain(interim).map(pane_of);
         let spent = ids.filter_map(|id| self.recent.remove_entry(&id)).collect();
         for id in interim.iter().map(pane_of) {
-            let bucket = Self::new_bucket(&mut self.progress, &id.1);
+            let bucket = Self::new_bucket(&mut self.progress, &id);
             self.recent.insert(id.clone(), (bucket, Extent { first: 0, last: 0, changed_at: 0 }));
             self.touched.insert(id);
         }

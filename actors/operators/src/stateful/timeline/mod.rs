@@ -28,6 +28,7 @@ const IS_RECENT: u8 = u8::MAX - 1;
 /// The state of one namespace for one pane, or for all keys if the step has no panes.
 #[derive(Clone, Debug)]
 pub(crate) struct Bucket {
+    pub(super) pane: i64,
     pub(super) namespace: Arc<str>,
     /// Identifies the bucket's cells in the store. A pane that is opened again gets a new number.
     pub(super) number: u64,
@@ -122,7 +123,7 @@ impl Timeline {
         };
         for (key, value) in reader.list(step, BUCKETS)? {
             let (pane, namespace, number, shards, extent): (i64, &str, u64, u64, Extent) = codec::decode(&value)?;
-            let bucket = Bucket { namespace: namespace.into(), number, is_logged: true, shards };
+            let bucket = Bucket { pane, namespace: namespace.into(), number, is_logged: true, shards };
             let buckets = match key.get(size_of::<i64>() + namespace.len()) {
                 None => &mut timeline.open,
                 Some(&IS_RECENT) => &mut timeline.recent,
@@ -166,10 +167,9 @@ impl Timeline {
         changes
     }
 
-    /// Whether the state for this time has been forgotten, so that a record with this time cannot be processed.
-    #[inline]
-    pub(super) fn is_too_old(&self, namespace: &str, time: i64) -> bool {
-        self.retired.forgotten.has(namespace, time)
+    /// The times whose state has been forgotten, so that a record with such a time cannot be processed.
+    pub(super) fn forgotten(&self) -> &RangeSet {
+        &self.retired.forgotten
     }
 
     pub(super) fn has_pane(&self, pane: i64) -> bool {
@@ -190,9 +190,15 @@ impl Timeline {
         self.open.keys().chain(self.late.keys()).filter(|id| self.is_waiting(panes, id))
     }
 
-    fn new_bucket(progress: &mut Progress, namespace: &Arc<str>) -> Bucket {
+    fn new_bucket(progress: &mut Progress, (pane, namespace): &BucketId) -> Bucket {
         progress.next_bucket += 1;
-        Bucket { namespace: namespace.clone(), number: progress.next_bucket - 1, is_logged: false, shards: 0 }
+        Bucket {
+            pane: *pane,
+            namespace: namespace.clone(),
+            number: progress.next_bucket - 1,
+            is_logged: false,
+            shards: 0,
+        }
     }
 
     /// Opens a pane for records with times from `first` to `last`. Returns the bucket that they go to. A second
@@ -209,28 +215,29 @@ impl Timeline {
         self.touched.insert(id.clone());
         if let Retention::Panes(panes) = retention {
             let last_closed = panes.last_closed(self.progress.closed_until);
-            let closed = panes.windows_of(id.0).filter(|window| self.is_closed(*window, &id.1, last_closed)).count();
-            if closed > 0 {
+            let first_window = *panes.windows_of(id.0).start();
+            let flushed = &self.retired.flushed;
+            let are_all_closed = id.0 <= last_closed || flushed.covers(&id.1, first_window.max(last_closed + 1), id.0);
+            if first_window <= last_closed || flushed.overlaps(&id.1, first_window, id.0) {
                 let (bucket, _) = self.late.entry(id.clone()).or_insert_with(|| {
-                    (Self::new_bucket(&mut self.progress, &id.1), Extent { first, last, changed_at: i64::MAX })
+                    (Self::new_bucket(&mut self.progress, &id), Extent { first, last, changed_at: i64::MAX })
                 });
-                if closed as i64 == panes.panes && panes.keep.is_none() {
+                if are_all_closed && panes.keep.is_none() {
                     return (bucket.clone(), None);
                 }
                 copy = Some(bucket.clone());
             }
         }
-        let (bucket, extent) = (self.open.entry(id)).or_insert_with_key(|id| {
-            (Self::new_bucket(&mut self.progress, &id.1), Extent { first, last, changed_at: 0 })
-        });
+        let (bucket, extent) = (self.open.entry(id))
+            .or_insert_with_key(|id| (Self::new_bucket(&mut self.progress, id), Extent { first, last, changed_at: 0 }));
         extent.first = extent.first.min(first);
         extent.last = extent.last.max(last);
         (bucket.clone(), copy)
     }
 
     /// Notes which shards have had records. Call it after `touch`.
-    pub(super) fn note_shards(&mut self, id: BucketId, shards: u64) {
-        let buckets = self.open.get_mut(&id).into_iter().chain(self.late.get_mut(&id)).chain(self.recent.get_mut(&id));
+    pub(super) fn note_shards(&mut self, id: &BucketId, shards: u64) {
+        let buckets = self.open.get_mut(id).into_iter().chain(self.late.get_mut(id)).chain(self.recent.get_mut(id));
         buckets.for_each(|(bucket, _)| bucket.shards |= shards);
     }
 

@@ -7,7 +7,7 @@ use millrace_checkpoint::FileIdentity;
 use millrace_connectors::fault::Fault;
 use millrace_operators::SourceBatch;
 
-use super::{Chain, UnitRead};
+use super::{Chain, RunBatch, UnitRead};
 use crate::engine::duplicates::ContentSummary;
 use crate::engine::exchange::ExchangeReader;
 use crate::engine::unit::{ChainMessage, ReadCounts, ReadOutcome, UnitMetadata, recalled_values};
@@ -34,7 +34,7 @@ impl Chain {
             if has_same_chain && failure.is_none() {
                 let pass =
                     exchange_point.resume(rows, sender.clone().map(|sender| (source.name.as_str().into(), sender)))?;
-                self.send(request, pass, raw, None).await;
+                self.send(request, RunBatch { pass, raw, outgoing: None, totals: Vec::new() }).await;
                 continue;
             }
             let (types, malformed) = match failure {
@@ -63,7 +63,7 @@ impl Chain {
             };
             let mut pass = app.graph.run_chain(&source.streams, batch, lookups)?;
             pass.count_as_passed(passed);
-            self.split_and_send(request, pass, raw).await;
+            self.send(request, RunBatch::split(app, pass, raw)).await;
         }
         let identity = FileIdentity { inode: 0, size: 0, changed_at: 0, digest: Default::default() };
         Ok(ReadOutcome::Whole {

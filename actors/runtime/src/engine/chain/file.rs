@@ -10,6 +10,7 @@ use millrace_connectors::fault::{Doing, Fault};
 use millrace_connectors::file_store::earlier::{self, Comparison, GrownFile, RecordSample};
 use millrace_formats::{BatchReader, Compression, DecodeError, Envelope};
 
+use super::batches::Batches;
 use super::{Chain, UnitConstants, UnitRead};
 use crate::engine::duplicates::ContentSummary;
 use crate::engine::unit::{ReadCounts, ReadOutcome};
@@ -17,11 +18,13 @@ use crate::plan::SequenceError;
 
 /// Why a file was not read to its end.
 #[derive(Debug, thiserror::Error)]
-enum ReadError {
+pub(super) enum ReadError {
     #[error(transparent)]
     File(#[from] DecodeError),
     #[error(transparent)]
     Store(#[from] StoreError),
+    #[error(transparent)]
+    Worker(#[from] Fault),
 }
 
 impl ReadError {
@@ -44,6 +47,7 @@ fn outcome(unit: &UnitRead, identity: FileIdentity, result: ReadResult) -> Resul
         Err(ReadError::File(DecodeError::Unreadable(cause))) => Ok(ReadOutcome::Unreadable { identity, cause }),
         Err(ReadError::File(DecodeError::Io(error))) => Err(error).doing("read", &unit.request.file.version.path),
         Err(ReadError::Store(error)) => Err(error.into()),
+        Err(ReadError::Worker(fault)) => Err(fault),
     }
 }
 
@@ -160,24 +164,25 @@ impl Chain {
     async fn run_batches(
         &self,
         unit: &UnitRead<'_>,
-        mut reader: BatchReader<'_>,
-        mut constants: UnitConstants,
+        reader: BatchReader<'_>,
+        constants: UnitConstants,
         mut sample: Option<&mut RecordSample>,
     ) -> Result<ReadCounts, ReadError> {
         let source = &self.shared.app.sources[unit.request.file.source];
         let mut records = 0;
         let mut running_totals = vec![Some(0); source.totals.len()];
-        while let Some(decoded) = reader.next_batch()? {
-            for (total, running_total) in source.totals.iter().zip(&mut running_totals) {
-                total.add(running_total, &decoded);
+        let mut batches = Batches::new(reader, constants, self.workers.clone());
+        while let Some(batch) = batches.next().await? {
+            for (running, total) in running_totals.iter_mut().zip(&batch.totals) {
+                *running = running.zip(*total).and_then(|(running, total)| total.checked_add(running));
             }
-            records += decoded.raw.rows() as u64;
-            sample.iter_mut().for_each(|sample| sample.add(&decoded.raw));
-            self.run_batch(unit, &mut constants, decoded).await?;
+            records += batch.raw.rows() as u64;
+            sample.iter_mut().for_each(|sample| sample.add(&batch.raw));
+            self.send(unit.request, batch).await;
         }
         for (total, running_total) in source.totals.iter().zip(running_totals) {
-            total.check(running_total, constants.values.row()).map_err(ReadError::unreadable)?;
+            total.check(running_total, batches.constants.values.row()).map_err(ReadError::unreadable)?;
         }
-        Ok(ReadCounts { records, unknown_tags: reader.unknown_tags() })
+        Ok(ReadCounts { records, unknown_tags: batches.reader.unknown_tags() })
     }
 }

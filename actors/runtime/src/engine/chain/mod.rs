@@ -1,5 +1,7 @@
 //! The actor that parses one unit at a time and runs the stateless steps.
 
+mod batch;
+mod batches;
 mod exchange_file;
 mod file;
 mod stream;
@@ -7,24 +9,24 @@ mod stream;
 use std::sync::Arc;
 
 use actix::{Actor, AtomicResponse, Context, Handler, Message, WrapFuture};
-use millrace_checkpoint::{StoreError, fail_point};
+use millrace_checkpoint::fail_point;
 use millrace_connectors::api::{Content, InputFile};
 use millrace_connectors::fault::Fault;
 use millrace_connectors::file_store::earlier::GrownFile;
-use millrace_formats::{Decoded, Envelope, RawRecords};
-use millrace_operators::{ConsumerLog, FileValues, Pass, SourceBatch};
+use millrace_formats::Envelope;
 use tokio::sync::mpsc;
 
 use super::budget::Reserve;
 use super::dispatcher::BusyChain;
-use super::exchange::{self, EncodedFrame};
 use super::poison_files::PoisonStatus;
 use super::script::Repeat;
 use super::shared::Shared;
 use super::unit::{ChainBatch, ChainMessage, PinnedLookups, ReadOutcome, UnitMetadata, texts};
+use super::worker::Workers;
 use crate::observe::Queued;
 use crate::plan::{NoGroup, SequenceError, SequenceTag};
 use crate::supervisor::SupervisorLink;
+use batch::{RunBatch, UnitConstants};
 
 /// The unit that a chain is reading.
 struct UnitRead<'a> {
@@ -32,13 +34,6 @@ struct UnitRead<'a> {
     lookups: PinnedLookups,
     /// Why its records must not be run, if that is known before they are read.
     failure: Option<String>,
-}
-
-/// What all batches of a unit have in common.
-struct UnitConstants {
-    values: FileValues,
-    scope: Arc<str>,
-    sender: Arc<str>,
 }
 
 #[derive(Message)]
@@ -60,6 +55,8 @@ pub(super) struct Chain {
     supervisor: SupervisorLink,
     shared: Arc<Shared>,
     number: usize,
+    /// `None` if the chain shares its thread.
+    workers: Option<Arc<Workers>>,
 }
 
 impl Actor for Chain {
@@ -86,8 +83,13 @@ impl Handler<Read> for Chain {
 }
 
 impl Chain {
-    pub(super) fn new(supervisor: SupervisorLink, shared: Arc<Shared>, number: usize) -> Self {
-        Self { supervisor, shared, number }
+    pub(super) fn new(
+        supervisor: SupervisorLink,
+        shared: Arc<Shared>,
+        number: usize,
+        workers: Option<Arc<Workers>>,
+    ) -> Self {
+        Self { supervisor, shared, number, workers }
     }
 
     async fn read(&self, request: &Read) -> Result<ReadOutcome, Fault> {
@@ -139,46 +141,19 @@ impl Chain {
             exchange_header: None,
             grown: grown.map(Box::new),
         })));
-        Ok(UnitConstants { values, scope, sender })
+        Ok(UnitConstants {
+            shared: self.shared.clone(),
+            source: file.source,
+            channel: self.number,
+            lookups: unit.lookups.clone(),
+            repeat: unit.request.repeat.clone(),
+            values,
+            scope,
+            sender,
+        })
     }
 
-    /// Runs the stateless steps on one batch, and sends it to the sequencer.
-    async fn run_batch(
-        &self,
-        unit: &UnitRead<'_>,
-        constants: &mut UnitConstants,
-        decoded: Decoded,
-    ) -> Result<(), StoreError> {
-        let app = &self.shared.app;
-        let Decoded { types, malformed, raw } = decoded;
-        let repeat = unit.request.repeat.as_ref();
-        let batch = SourceBatch {
-            rows: raw.rows(),
-            number_of: &|row| raw.record_number(row),
-            types,
-            malformed,
-            file: &mut constants.values,
-            scope: &constants.scope,
-            channel: Some(self.number),
-            sender: Some(constants.sender.clone()),
-            consumers: ConsumerLog::default(),
-            withheld: repeat
-                .map(|repeat| repeat.withheld(raw.rows(), |row| raw.record_number(row)))
-                .unwrap_or_default(),
-        };
-        let pass = app.graph.run_chain(&app.sources[unit.request.file.source].streams, batch, &unit.lookups)?;
-        self.split_and_send(unit.request, pass, raw).await;
-        Ok(())
-    }
-
-    /// In a cluster, first takes out the records whose contexts run on other shards.
-    async fn split_and_send(&self, request: &Read, mut pass: Pass, raw: RawRecords) {
-        let record = |row| (raw.record_number(row), raw.bytes(row));
-        let outgoing = exchange::split_off(&self.shared.app, &mut pass, raw.preamble(), record);
-        self.send(request, pass, raw, outgoing).await;
-    }
-
-    async fn send(&self, request: &Read, pass: Pass, raw: RawRecords, outgoing: Option<Vec<EncodedFrame>>) {
+    async fn send(&self, request: &Read, RunBatch { pass, raw, outgoing, .. }: RunBatch) {
         let InputFile { source, version, .. } = &request.file;
         self.shared.traffic.ingestions[*source].count(raw.rows());
         self.shared.traffic.chains[self.number].count(raw.rows());

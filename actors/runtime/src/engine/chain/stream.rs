@@ -50,7 +50,7 @@ impl Chain {
             };
             let batch: Vec<&Framed> = batch.iter().map(|part| &**part).collect();
             let decoded = decoding.decode_framed(&batch, records_before + records, unit.failure.as_deref());
-            self.run_batch(unit, &mut constants, decoded).await?;
+            self.send(request, constants.run(decoded)?).await;
             batch.iter().for_each(|part| _ = hasher.update(&part.bytes));
             records += rows as u64;
         }

@@ -101,7 +101,18 @@ impl SequencerActor {
         Self { supervisor: sequencer.supervisor.clone(), sequencer: Some(sequencer) }
     }
 
+    /// Does anything but take a unit. The earlier units do not wait for it.
     fn work<T: 'static>(
+        &mut self,
+        work: impl AsyncFnOnce(&mut Sequencer) -> Result<T, Fault> + 'static,
+    ) -> AtomicResponse<Self, Result<T, Fault>> {
+        self.handle_with(async |sequencer| {
+            sequencer.end_commit()?;
+            work(sequencer).await
+        })
+    }
+
+    fn handle_with<T: 'static>(
         &mut self,
         work: impl AsyncFnOnce(&mut Sequencer) -> Result<T, Fault> + 'static,
     ) -> AtomicResponse<Self, Result<T, Fault>> {
@@ -109,6 +120,7 @@ impl SequencerActor {
         let work = async move {
             let supervisor = sequencer.supervisor.clone();
             let result = supervisor.waiting_for_peers(work(&mut sequencer)).await;
+            let result = sequencer.after_message(result);
             if matches!(result, Err(Fault::Retryable(_) | Fault::Fatal(_) | Fault::OnBehalf { .. } | Fault::Rollback)) {
                 // The earlier units are not affected by the fault, so they commit first.
                 supervisor.waiting_for_peers(sequencer.shared.budget.commits_done()).await;
@@ -131,7 +143,7 @@ impl Handler<Take> for SequencerActor {
     type Result = AtomicResponse<Self, Result<(), Fault>>;
 
     fn handle(&mut self, unit: Take, _: &mut Context<Self>) -> Self::Result {
-        self.work(async |sequencer| sequencer.take(unit).await)
+        self.handle_with(async |sequencer| sequencer.take(unit).await)
     }
 }
 

@@ -62,7 +62,7 @@ impl Sequencer {
         drop(rerun);
 
         let info = UnitInfo { stem: "correction".to_owned(), ..UnitInfo::of_flush(self.number()) };
-        let mut run = UnitRun::new(self, info, Lookups::default());
+        let mut run = UnitRun::new(self, info, Lookups::default())?;
         for (position, sink) in shared.app.sinks.iter().enumerate() {
             if !correction.sinks.contains_key(&sink.name) {
                 continue;

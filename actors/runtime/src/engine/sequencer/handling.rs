@@ -148,7 +148,7 @@ impl Sequencer {
         }
         let count = handled.handling.taken.count();
         let info = self.info_of_replay(origin, &Vec::new());
-        let mut run = UnitRun::new(self, info, PinnedLookups::default());
+        let mut run = UnitRun::new(self, info, PinnedLookups::default())?;
         run.exchange_writer.provenance.replay = Some(origin.clone());
         run.connector_state = markers;
         run.commit(UnitCause::Handling(Box::new(handled)), ReadCounts::default()).await?;
@@ -169,7 +169,7 @@ impl Sequencer {
             self.all_committed().await?;
         }
         let info = self.info_of_replay(origin, picked.first().map_or(&Vec::new(), |first| &first.held.envelope));
-        let mut run = UnitRun::new(self, info, lookups.clone());
+        let mut run = UnitRun::new(self, info, lookups.clone())?;
         run.exchange_writer.provenance.replay = Some(origin.clone());
         let mut handled = Handled::new(action);
         let mut tried = 0;

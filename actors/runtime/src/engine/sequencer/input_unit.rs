@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use millrace_checkpoint::{FileIdentity, KnownBy, Outcome};
 use millrace_connectors::api::Content;
 use millrace_connectors::disk::fingerprint;
@@ -15,7 +16,7 @@ use super::unit_run::{UnitCause, UnitRun};
 use super::{Sequencer, UnitError};
 use crate::engine::budget::BUFFERED_BYTES;
 use crate::engine::duplicates::RecentFile;
-use crate::engine::exchange;
+use crate::engine::exchange::{self, SentFiles};
 use crate::engine::shared::Shared;
 use crate::engine::unit::{ChainMessage, PinnedLookups, ReadCounts, ReadOutcome, UnitInfo, UnitInput, UnitMetadata};
 use crate::plan::names;
@@ -29,7 +30,12 @@ impl Sequencer {
         &mut self,
         Take { mut input, repeat, reserve, mut messages, queued: _queued }: Take,
     ) -> Result<(), Fault> {
-        self.await_room().await?;
+        let room = has_room(&self.shared, &mut self.pending.exchange_files).now_or_never();
+        if room.transpose()?.is_none() {
+            // The room may come only with these units' commit.
+            self.end_commit()?;
+            self.await_room().await?;
+        }
         // A file can be left for the next generation. A stream's unit cannot, because a later unit would commit a
         // position past its records.
         if *self.wind_down.borrow() && !input.content.is_stream() {
@@ -41,8 +47,11 @@ impl Sequencer {
         reserve.open();
         let version = input.file.version.clone();
         self.supervisor.working(Some(&version));
+        if input.content.is_stream() {
+            self.end_commit()?;
+        }
         if matches!(input.content, Content::Stream { .. } | Content::Exchange(_)) {
-            return match messages.recv().await {
+            return match self.before_unit(messages.recv()).await? {
                 Some(ChainMessage::Begin(metadata)) => {
                     self.run_or_roll_back(input, None, metadata, VecDeque::new(), messages).await
                 }
@@ -50,7 +59,11 @@ impl Sequencer {
                 _ => Err(Fault::PeerGone),
             };
         }
-        let mut buffered = buffer_messages(&mut messages).await?;
+        let mut buffered = self.before_unit(buffer_messages(&mut messages)).await??;
+        if !matches!(buffered.back(), Some(ChainMessage::End(_))) {
+            // This file takes long, and may still fail.
+            self.end_commit()?;
+        }
         let source = &self.shared.app.sources[input.file.source];
         let found = match (buffered.back(), &input.content) {
             (Some(ChainMessage::End(Err(fault))), _) => return Err(fault.clone()),
@@ -116,18 +129,7 @@ impl Sequencer {
 
     /// Waits until every sink and every receiving shard has room for one more unit, or the app winds down.
     async fn await_room(&mut self) -> Result<(), Fault> {
-        let room = async {
-            while !self.pending.exchange_files.have_room(&self.shared.app) {
-                tokio::time::sleep(ROOM_POLL).await;
-            }
-            let Shared { app, resources, outbox, .. } = &*self.shared;
-            outbox.room().await;
-            for sink in &app.sinks {
-                let room = sink.config.wait_for_room(&resources.connectors).await;
-                room.map_err(|fault| fault.on_behalf_of(names::sink(app, &sink.name)))?;
-            }
-            Ok(())
-        };
+        let room = has_room(&self.shared, &mut self.pending.exchange_files);
         tokio::select! {
             biased;
             _ = self.wind_down.wait_for(|is_time| *is_time) => Ok(()),
@@ -172,7 +174,7 @@ impl Sequencer {
             ..UnitInfo::of_file(self.number(), source, &input.file.name, texts)
         };
         let supervisor = self.supervisor.clone();
-        let mut run = UnitRun::new(self, info, lookups);
+        let mut run = UnitRun::new(self, info, lookups)?;
         match exchange_header {
             Some(exchange_header) => {
                 run.exchange_writer.provenance = exchange_header.provenance;
@@ -184,10 +186,12 @@ impl Sequencer {
             }
         }
         let (identity, counts) = loop {
-            if input.content.is_stream() {
+            if input.content.is_stream() && messages.is_empty() {
+                run.finish_passes().await?;
                 supervisor.idle();
             }
-            let message = if buffered.is_empty() { messages.recv().await } else { buffered.pop_front() };
+            let message =
+                if buffered.is_empty() { run.meanwhile(messages.recv()).await? } else { buffered.pop_front() };
             match message.ok_or(Fault::PeerGone)? {
                 ChainMessage::Batch(batch) => run.take_batch(*batch).await?,
                 ChainMessage::End(Ok(ReadOutcome::Whole { identity: read, counts, content_summary }))
@@ -204,6 +208,7 @@ impl Sequencer {
                 }
             }
         };
+        run.finish_passes().await?;
         supervisor.working(Some(&input.file.version));
         if !matches!(input.content, Content::Exchange(_)) {
             run.check_rejects(source, counts.records)?;
@@ -222,11 +227,23 @@ impl Sequencer {
     ) -> Result<(), Fault> {
         let info =
             UnitInfo::of_file(self.number(), &self.shared.app.sources[input.file.source], &input.file.name, Vec::new());
-        let run = UnitRun::new(self, info, PinnedLookups::default());
+        let run = UnitRun::new(self, info, PinnedLookups::default())?;
         run.commit(UnitCause::File(Box::new(input), identity, outcome), ReadCounts::default())
             .await
             .map_err(Fault::from)
     }
+}
+
+async fn has_room(Shared { app, resources, outbox, .. }: &Shared, exchange_files: &mut SentFiles) -> Result<(), Fault> {
+    while !exchange_files.have_room(app) {
+        tokio::time::sleep(ROOM_POLL).await;
+    }
+    outbox.room().await;
+    for sink in &app.sinks {
+        let room = sink.config.wait_for_room(&resources.connectors).await;
+        room.map_err(|fault| fault.on_behalf_of(names::sink(app, &sink.name)))?;
+    }
+    Ok(())
 }
 
 /// Receives a unit's messages until its end, or until the buffer's limit.

@@ -7,6 +7,7 @@ mod error;
 pub(super) mod expiry;
 mod handling;
 mod input_unit;
+mod next_commit;
 mod outputs;
 mod pending;
 mod repeat;
@@ -25,23 +26,30 @@ use millrace_operators::CloseTrigger;
 use tokio::sync::watch;
 
 use super::checkpointer::Checkpointer;
-use super::context::Group;
+use super::context::GroupQueue;
 use super::script::Repeat;
 use super::shared::Shared;
 use super::sink::Sink;
 use super::trail::TrailActor;
 use super::unit::{ReadCounts, UnitInfo};
+use super::worker::Workers;
 use crate::supervisor::SupervisorLink;
 use actor::Finish;
 use error::UnitError;
 use unit_run::{UnitCause, UnitRun};
 
+pub(super) use next_commit::NextCommit;
 pub(super) use pending::PendingState;
+
+/// The sequencer does the work on fewer records than this itself, because handing it to other threads would cost more.
+const SMALL_RECORDS: usize = 2048;
 
 /// The actors that the sequencer sends to.
 pub(super) struct Downstream {
     /// The groups of each context.
-    pub(super) contexts: Vec<Vec<Addr<Group>>>,
+    pub(super) contexts: Vec<Vec<GroupQueue>>,
+    /// `None` if the sequencer shares its thread.
+    pub(super) workers: Option<Arc<Workers>>,
     /// The sink for rejects comes last.
     pub(super) sinks: Vec<Addr<Sink>>,
     pub(super) trail: Option<Addr<TrailActor>>,
@@ -54,6 +62,7 @@ pub(super) struct Sequencer {
     pub(super) downstream: Downstream,
     pub(super) wind_down: watch::Receiver<bool>,
     pub(super) pending: PendingState,
+    pub(super) next_commit: NextCommit,
     /// In a rerun, the unit that is being done again.
     pub(super) repeat: Option<Arc<Repeat>>,
 }
@@ -103,13 +112,14 @@ impl Sequencer {
         self.supervisor.working(None);
         let lookups = self.shared.resources.catalog.pin(&self.shared.app)?;
         let info = UnitInfo::of_flush(self.number());
-        let mut run = UnitRun::new(self, info, lookups);
+        let mut run = UnitRun::new(self, info, lookups)?;
         run.close_windows(trigger, flush).await?;
         run.commit(UnitCause::Flush, ReadCounts::default()).await.map_err(Fault::from)
     }
 
     /// Waits until every unit so far has committed. Returns the number of the next unit.
-    async fn all_committed(&self) -> Result<u64, Fault> {
+    async fn all_committed(&mut self) -> Result<u64, Fault> {
+        self.end_commit()?;
         self.shared.budget.commits_done().await;
         Some(self.shared.store.next_unit()?).filter(|next| *next == self.pending.next_unit).ok_or(Fault::PeerGone)
     }

@@ -11,6 +11,7 @@ use millrace_operators::{Batch, FileFacts};
 
 use super::sink_accounts::SinkAccount;
 use super::{PendingState, UnitError};
+use crate::engine::sink::Rows;
 use crate::engine::unit::UnitInfo;
 use crate::plan::{AppPlan, FileName, Naming, PARTITION_PREFIX};
 use crate::spool::{Gathered, OutputFile, PartitionTotals, UnwritableRows};
@@ -36,6 +37,38 @@ struct Written {
     received: Tally,
 }
 
+/// Rows for a sink, with what can be worked out from them on any thread.
+pub(super) struct SinkRows {
+    pub(super) sink: usize,
+    batch: Batch,
+    tally: Tally,
+    /// Counted only for a sink that gathers.
+    spooled_bytes: u64,
+    encoded: Option<Vec<u8>>,
+}
+
+impl SinkRows {
+    /// With `encodes`, it also encodes the rows, if that can be done apart from the rest of their file.
+    pub(super) fn of(app: &AppPlan, sink: usize, batch: Batch, encodes: bool) -> Self {
+        let plan = &app.sinks[sink];
+        let rows = || Vec::from_iter(batch.live.set_indices());
+        Self {
+            sink,
+            tally: plan.measures.tally(&batch.columns, &batch.live),
+            spooled_bytes: plan.gather.map_or(0, |_| spool::size(&batch.columns, &rows())),
+            encoded: encodes.then(|| plan.encode_apart(&batch.columns, &rows())).flatten(),
+            batch,
+        }
+    }
+
+    pub(super) fn into_message(self) -> Rows {
+        match self.encoded {
+            Some(bytes) => Rows::Encoded { bytes, rows: self.batch.live.count_set_bits() },
+            None => Rows::Table(self.batch),
+        }
+    }
+}
+
 /// What happens to a sink's unwritten rows: those of this unit, and those gathered before.
 struct Disposition {
     /// The rows that the sink writes out now.
@@ -50,15 +83,12 @@ impl Outputs {
         Self { written: written.collect(), now, flush: Vec::new() }
     }
 
-    pub(super) fn add(&mut self, app: &AppPlan, sink: usize, batch: &Batch) {
-        let Written { rows, bytes, totals, received, .. } = &mut self.written[sink];
-        let plan = &app.sinks[sink];
+    pub(super) fn add(&mut self, app: &AppPlan, SinkRows { sink, batch, tally, spooled_bytes, .. }: &SinkRows) {
+        let Written { rows, bytes, totals, received, .. } = &mut self.written[*sink];
         *rows += batch.live.count_set_bits() as u64;
-        if plan.gather.is_some() {
-            *bytes += spool::size(&batch.columns, &Vec::from_iter(batch.live.set_indices()));
-        }
-        totals.add(plan, &batch.columns, &batch.live);
-        *received += &plan.measures.tally(&batch.columns, &batch.live);
+        *bytes += spooled_bytes;
+        totals.add(&app.sinks[*sink], &batch.columns, &batch.live);
+        *received += tally;
     }
 
     pub(super) fn add_staged(&mut self, sink: usize, tally: &Tally) {

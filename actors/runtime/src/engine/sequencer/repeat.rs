@@ -72,7 +72,7 @@ impl Sequencer {
         let flushes_steps = |flush: &[String]| steps.iter().any(|step| flush.iter().any(|name| name == step.name()));
         let flushes_steps = matches!(&past.action, PastAction::Flush(flush) if flushes_steps(flush));
         let info = UnitInfo::of_flush(self.number());
-        let mut run = UnitRun::new(self, info, lookups.clone());
+        let mut run = UnitRun::new(self, info, lookups.clone())?;
         match &past.action {
             PastAction::Close => {
                 let trigger = CloseTrigger { is_input: past.entry.input.is_some(), ..CloseTrigger::default() };

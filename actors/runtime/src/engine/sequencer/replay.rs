@@ -262,7 +262,7 @@ impl Sequencer {
     }
 
     /// Waits until the replay's units are published, and counts the rows that were refused.
-    pub(super) async fn end_replay(&self, replayed: &mut Replayed, refused_before: u64) -> Result<(), Fault> {
+    pub(super) async fn end_replay(&mut self, replayed: &mut Replayed, refused_before: u64) -> Result<(), Fault> {
         self.all_committed().await?;
         // A sink that has fallen behind meanwhile may still refuse some of the rows.
         replayed.complete &= !self.shared.outbox.is_any_sink_behind();

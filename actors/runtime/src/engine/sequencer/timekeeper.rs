@@ -75,7 +75,8 @@ impl Sequencer {
     /// Reports how far the input has been read: a files shard to the keys shards, and an exporting app to its
     /// importers.
     pub(super) async fn publish_progress(&mut self) -> Result<(), Fault> {
-        let Shared { app, read_progress, resources, .. } = &*self.shared;
+        let shared = self.shared.clone();
+        let Shared { app, read_progress, resources, .. } = &*shared;
         if self.pending.timekeeper.published.elapsed() < PUBLISH_PERIOD {
             return Ok(());
         }

@@ -5,7 +5,7 @@ mod section;
 
 use std::fmt;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use millrace_operators::{ExchangePoint, Partitioning};
 
@@ -79,11 +79,6 @@ impl AppPlan {
             None => format!("by running the earlier app file with `--once --flush={step}`"),
             Some(_) => format!("with `millrace flush {} --step {step}` under the earlier app file", self.name),
         }
-    }
-
-    /// The app as one of its shards runs it, with a directory of its own to stage files in.
-    pub fn for_shard(self, shard: Shard, workplace: PathBuf) -> Self {
-        Self { shard: Some(shard), workplace, ..self }
     }
 
     pub(crate) fn shard(&self) -> Option<Shard> {

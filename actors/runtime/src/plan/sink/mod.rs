@@ -9,10 +9,11 @@ use std::ops::Deref;
 use std::path::Path;
 use std::sync::Arc;
 
+use arrow_array::ArrayRef;
 use millrace_connectors::api::{Payload, SinkSpec};
 use millrace_connectors::disk::same_path;
 use millrace_connectors::files::LocalFiles;
-use millrace_formats::{Ends, OutputFormat, UnwritableEnd};
+use millrace_formats::{Ends, FileEncoder, OutputFormat, UnwritableEnd};
 use millrace_operators::{FileFacts, FileTotals, Summaries};
 
 use super::FileName;
@@ -94,6 +95,18 @@ impl SinkPlan {
     /// Whether its rows go to a spool first, and are encoded when their files are known.
     pub(crate) fn spools(&self) -> bool {
         self.gather.is_some() || self.format.has_partitions() || self.format.encloses() || self.summaries.has_header()
+    }
+
+    /// Encodes rows as the sink would stage them, but for compression. `None` if only the sink itself can, because the
+    /// bytes depend on the rest of the file, or are not staged.
+    pub(crate) fn encode_apart(&self, columns: &[ArrayRef], rows: &[usize]) -> Option<Vec<u8>> {
+        let mut bytes = Vec::new();
+        match self.file_name {
+            _ if self.discards() || self.is_immediate || self.spools() => return None,
+            None => self.encode_rows(columns, rows, &mut bytes),
+            Some(_) => FileEncoder::lines(&self.format, &self.schema, columns, rows, &mut bytes)?,
+        }
+        Some(bytes)
     }
 
     /// The header and the trailer of a file with these totals.

@@ -11,7 +11,7 @@ use millrace_operators::Router;
 use tokio::sync::oneshot;
 
 use super::UnitRun;
-use crate::engine::checkpointer::Prepared;
+use crate::engine::checkpointer::PreparedUnit;
 use crate::engine::rejects::{Origin, slot_of};
 use crate::engine::sequencer::UnitError;
 use crate::engine::sequencer::handling::Handled;
@@ -29,7 +29,7 @@ pub(in crate::engine::sequencer) enum UnitCause {
 }
 
 impl UnitRun<'_> {
-    /// Sends the unit to the checkpointer. It does not wait for the sinks to finish the unit's files.
+    /// Adds the unit to the next commit. It does not wait for the sinks to finish the unit's files. No pass may be open.
     pub(in crate::engine::sequencer) async fn commit(
         mut self,
         cause: UnitCause,
@@ -85,10 +85,7 @@ impl UnitRun<'_> {
         self.connector_state.extend(meter_values.iter().map(SeriesValue::to_change));
 
         let commit = Commit { entry, state: self.state, notes: self.connector_state, replayed };
-        let permit = shared.budget.for_commit(commit.bytes()).await;
-        let queued = shared.traffic.checkpointer.enqueue();
-        self.sequencer.downstream.checkpointer.do_send(Prepared { commit, meter_values, seals, input, permit, queued });
-        Ok(())
+        Ok(self.sequencer.add_to_commit(PreparedUnit { commit, meter_values, seals, input }, self.rows_run).await?)
     }
 
     /// The entry still lacks the unit's input, outputs and rejects.
@@ -97,7 +94,7 @@ impl UnitRun<'_> {
         let routers = shared.app.graph.stateful_steps().iter().zip(&mut self.sequencer.pending.routers);
         let step_times = routers.filter_map(|(step, router)| slot_of(shared, step.name()).zip(router.take_record()));
         let step_times = step_times.filter(|_| shared.app.shard().is_none()).collect();
-        let segments = shared.app.segments.iter().zip(&self.lookups.versions);
+        let segments = shared.app.segments.iter().zip(&self.scope.lookups.versions);
         let entry = LedgerEntry {
             unit: self.info.unit,
             committed_at: self.now,
@@ -176,8 +173,8 @@ impl UnitRun<'_> {
         });
         let Some(pass) = pass else { return Ok(()) };
         let origin = Origin::Ledger((ledger_schema(app.graph.measures()), row));
-        let (result, permit) = self.run_rows(pass, origin).await?;
-        self.send_to_sinks(result, permit);
-        Ok(())
+        let permit = self.permit_for(pass.memory()).await?;
+        self.run_pass(pass, None, origin, permit).await?;
+        self.finish_passes().await
     }
 }

@@ -6,7 +6,8 @@ use millrace_checkpoint::LedgerEntry;
 use millrace_operators::{PassHistory, RecordNumbers};
 use tokio::sync::oneshot;
 
-use super::{PassResult, UnitRun};
+use super::UnitRun;
+use super::flight::PassResult;
 use crate::engine::budget::Permit;
 
 use crate::engine::rejects::Origin;
@@ -26,8 +27,7 @@ impl UnitRun<'_> {
         let Some((trail, traffic)) = self.sequencer.downstream.trail.as_ref().zip(shared.traffic.trail.as_ref()) else {
             return;
         };
-        let kept = result.deliveries.iter().filter(|delivery| shared.app.sinks[delivery.sink].keeps_rows);
-        let deliveries = Vec::from_iter(kept.cloned());
+        let deliveries = std::mem::take(&mut result.kept);
         let origin = &result.rejects.origin;
         let (history, rejects) = match result.history.take() {
             None if deliveries.is_empty() => return,
