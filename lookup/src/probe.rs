@@ -166,7 +166,7 @@ impl Version {
         let mut sources: Vec<&[ArrayRef]> = Vec::new();
         for resident in residents.into_iter().flat_map(|residents| &residents.tables).flatten() {
             resident.probe(keys, sources.len() as u32, &mut matches);
-            sources.push(&resident.values);
+            sources.push(&resident.rows.values);
         }
         let source = sources.len() as u32;
         let is_all_resident = sources.len() == self.layers.len();

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 use std::ops::Range;
+use std::panic::resume_unwind;
+use std::sync::mpsc::{SyncSender, sync_channel};
 
 use arrow_array::{Array, ArrayRef, new_empty_array};
 use arrow_select::concat::concat;
@@ -17,15 +19,21 @@ const KEYS_PER_FILTER_WORD: usize = 4;
 /// The payload of a key is the range of its rows.
 const PAYLOAD_BYTES: usize = 2 * size_of::<u32>();
 const VIEW_BYTES: usize = 16;
+/// How many blocks may wait to be indexed.
+const BLOCKS_AHEAD: usize = 64;
 /// Exceeds any budget. It stands for a table whose rows cannot be numbered in 32 bits.
 const TOO_MANY_BYTES: usize = 1 << 50;
 
 pub(crate) struct Resident {
+    pub(crate) rows: Rows,
+    index: Index,
+}
+
+pub(crate) struct Rows {
     pub(crate) values: Vec<ArrayRef>,
     ids: Vec<u64>,
     /// Empty where rows are always valid.
     periods: Vec<[i64; 2]>,
-    index: Index,
 }
 
 enum Index {
@@ -68,6 +76,67 @@ fn insert(table: &mut KeyTable, keys: &[&[u8]], hashes: &[u64], first_row: usize
     }
 }
 
+impl Index {
+    fn of(store: &StoreDefinition, extent: &Extent, blocks: impl Iterator<Item = Vec<u8>>) -> Self {
+        let rows = extent.items as usize;
+        let keys = || KeyTable::new(PAYLOAD_BYTES, rows).with_room_for(rows, extent.key_bytes as usize);
+        let mut index = match store.matching {
+            Matching::Exact => Self::Exact(keys()),
+            Matching::Prefix => {
+                Self::Prefix { table: keys(), lengths: BTreeSet::new(), filter: vec![0; filter_words(rows)] }
+            }
+            Matching::Range | Matching::Nested => Self::Spans(Spans::default()),
+        };
+        let mut first_row = 0;
+        for block in blocks {
+            for run in Vec::from_iter(items(&block)).chunks(WARM_RUN) {
+                let keys = Vec::from_iter(run.iter().map(|item| item.low));
+                let hashes = || Vec::from_iter(keys.iter().map(|key| key_hash(key)));
+                match &mut index {
+                    Self::Exact(table) => insert(table, &keys, &hashes(), first_row),
+                    Self::Prefix { table, lengths, filter } => {
+                        let hashes = hashes();
+                        insert(table, &keys, &hashes, first_row);
+                        lengths.extend(keys.iter().map(|key| key.len()));
+                        for hash in hashes {
+                            let (word, bits) = filter_bits(filter, hash);
+                            filter[word] |= bits;
+                        }
+                    }
+                    Self::Spans(spans) => run.iter().for_each(|item| spans.push(item.low, item.high)),
+                }
+                first_row += run.len();
+            }
+        }
+        index
+    }
+}
+
+impl Rows {
+    /// Passes each block on to `indexer`.
+    fn read(store: &StoreDefinition, table: &Table, indexer: &SyncSender<Vec<u8>>) -> Result<Self, StoreError> {
+        let mut ids = Vec::with_capacity(table.extent.items as usize);
+        let mut periods = Vec::new();
+        let mut parts = Vec::from_iter(store.values.iter().map(|ty| vec![new_empty_array(ty)]));
+        for block in table.blocks() {
+            let block = block?;
+            let mut values = Keys::default();
+            for item in items(&block) {
+                ids.push(item.id);
+                periods.extend((store.validity != Validity::Always).then_some(item.period));
+                values.push(item.values);
+            }
+            // The indexer goes only by a panic, which ends the read anyway.
+            let _ = indexer.send(block);
+            parts.iter_mut().zip(decode_values(store, &values)?).for_each(|(parts, part)| parts.push(part));
+        }
+        let joined = |parts: Vec<ArrayRef>| {
+            concat(&Vec::from_iter(parts.iter().map(|part| part as &dyn Array))).expect("they are of one type")
+        };
+        Ok(Self { values: parts.into_iter().map(joined).collect(), ids, periods })
+    }
+}
+
 impl Resident {
     /// An upper bound of the memory that the table would take.
     pub(crate) fn memory(store: &StoreDefinition, extent: &Extent) -> usize {
@@ -88,49 +157,17 @@ impl Resident {
         index + rows * (size_of::<u64>() + period + widths.sum::<usize>()) + text
     }
 
+    /// Records wait for this, so a second thread reads the rows while this one indexes their keys.
     pub(crate) fn read(store: &StoreDefinition, table: &Table) -> Result<Self, StoreError> {
-        let rows = table.extent.items as usize;
-        let keys = || KeyTable::new(PAYLOAD_BYTES, rows).with_room_for(rows, table.extent.key_bytes as usize);
-        let mut index = match store.matching {
-            Matching::Exact => Index::Exact(keys()),
-            Matching::Prefix => {
-                let filter = vec![0; filter_words(rows)];
-                Index::Prefix { table: keys(), lengths: BTreeSet::new(), filter }
-            }
-            Matching::Range | Matching::Nested => Index::Spans(Spans::default()),
-        };
-        let mut ids = Vec::with_capacity(rows);
-        let mut periods = Vec::new();
-        let mut parts = Vec::from_iter(store.values.iter().map(|ty| vec![new_empty_array(ty)]));
-        for block in table.blocks() {
-            let block = block?;
-            let mut values = Keys::default();
-            for run in Vec::from_iter(items(&block)).chunks(WARM_RUN) {
-                let keys = Vec::from_iter(run.iter().map(|item| item.low));
-                let hashes = || Vec::from_iter(keys.iter().map(|key| key_hash(key)));
-                match &mut index {
-                    Index::Exact(table) => insert(table, &keys, &hashes(), ids.len()),
-                    Index::Prefix { table, lengths, filter } => {
-                        let hashes = hashes();
-                        insert(table, &keys, &hashes, ids.len());
-                        lengths.extend(keys.iter().map(|key| key.len()));
-                        for hash in hashes {
-                            let (word, bits) = filter_bits(filter, hash);
-                            filter[word] |= bits;
-                        }
-                    }
-                    Index::Spans(spans) => run.iter().for_each(|item| spans.push(item.low, item.high)),
-                }
-                ids.extend(run.iter().map(|item| item.id));
-                periods.extend(run.iter().map(|item| item.period).filter(|_| store.validity != Validity::Always));
-                run.iter().for_each(|item| values.push(item.values));
-            }
-            parts.iter_mut().zip(decode_values(store, &values)?).for_each(|(parts, part)| parts.push(part));
-        }
-        let joined = |parts: Vec<ArrayRef>| {
-            concat(&Vec::from_iter(parts.iter().map(|part| part as &dyn Array))).expect("they are of one type")
-        };
-        Ok(Self { values: parts.into_iter().map(joined).collect(), ids, periods, index })
+        let (sender, blocks) = sync_channel(BLOCKS_AHEAD);
+        std::thread::scope(|scope| {
+            let reader = std::thread::Builder::new().name("lookup-reader".into());
+            let reader = reader
+                .spawn_scoped(scope, move || Rows::read(store, table, &sender))
+                .map_err(|error| StoreError::Unavailable(format!("cannot start a thread: {error}")))?;
+            let index = Index::of(store, &table.extent, blocks.into_iter());
+            Ok(Self { rows: reader.join().unwrap_or_else(|panic| resume_unwind(panic))?, index })
+        })
     }
 
     /// Offers the matching rows for each key. `source` identifies this table.
@@ -186,13 +223,13 @@ impl Resident {
     fn offer(&self, probe: usize, rows: Range<usize>, depth: u32, source: u32, matches: &mut BestMatches) -> bool {
         let begun = match matches.time(probe) {
             None => rows.end,
-            Some(time) => rows.start + self.periods[rows.clone()].partition_point(|[from, _]| *from <= time),
+            Some(time) => rows.start + self.rows.periods[rows.clone()].partition_point(|[from, _]| *from <= time),
         };
         let mut is_found = false;
         for row in (rows.start..begun).rev() {
             // Reading an id costs a cache miss.
-            let id = if matches.needs_ids() { self.ids[row] } else { 0 };
-            let period = self.periods.get(row).copied().unwrap_or(ALWAYS);
+            let id = if matches.needs_ids() { self.rows.ids[row] } else { 0 };
+            let period = self.rows.periods.get(row).copied().unwrap_or(ALWAYS);
             let place = Place { source, row: row as u32 };
             if matches.is_valid(probe, period, id) {
                 matches.offer(probe, depth, period, id, place);

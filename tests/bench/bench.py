@@ -31,7 +31,7 @@ LARGE_FILES = 1000
 FORMAT_FILES = 50
 BIG_FILE_BYTES = 5_000_000_000
 IDLE_SECONDS = 60
-ONE_GIB = ("--set", "memory=1GiB")
+IN_ONE_GIB = RATING + "state: { memory: 1GiB }\n"
 VARIANT_A = re.sub(r"context:.*?(?=sinks:)|  usage:\n    from.*?\]\n|    from: calls\n", "", RATING, flags=re.DOTALL)
 COPY = "name: copy\n" + RATING[RATING.index("sources:") : RATING.index("chain:")] + "sinks: { rows: {} }\n"
 
@@ -88,13 +88,13 @@ class Bench:
         results = []
         for count in [REFERENCE_FILES, LARGE_FILES]:
             files = self.data.files(count + self.runs)
-            runs = [self.site(RATING, files[:count]).run(*ONE_GIB) for _ in range(self.runs - 1)]
-            site = self.site(RATING, files[:count])
-            run, state, restarts = median([*runs, site.run(*ONE_GIB)]), site.state_mib(), []
+            runs = [self.site(IN_ONE_GIB, files[:count]).run() for _ in range(self.runs - 1)]
+            site = self.site(IN_ONE_GIB, files[:count])
+            run, state, restarts = median([*runs, site.run()]), site.state_mib(), []
             assert run.books == workload.books(self.data.reference, files[:count]), run.books
             for file in files[count:]:
                 site.deliver([file])
-                restarts.append(site.run(*ONE_GIB))
+                restarts.append(site.run())
             restart = median(restarts).seconds
             print(f"  {count} files: {run}; {state} MiB of state; a restart with one file takes {restart:.2f} s")
             results.append((run.rate, restart))
@@ -106,23 +106,23 @@ class Bench:
                 scattered += map(str.strip, islice(lines, 1, 101))
         for name, again in [("oldest", [oldest[0], *oldest[:0:-1]]), ("scattered", scattered)]:
             passed += self.deliver_again(site, name, again)
-        site.run("--flush", *ONE_GIB)
+        site.run("--flush")
         assert workload.events(site.out) == passed, "the daily totals must count each record once"
 
     def deliver_again(self, site: Site, name: str, lines: list[str]) -> int:
         """All must be duplicates, and none when a switch of another name sends them. Returns how many passed."""
         (site.inbox / f"{name}.csv").write_text("\n".join(lines))
-        again = site.run(*ONE_GIB)
+        again = site.run()
         assert again.books["passed"] == 0 < again.books["duplicate"], again.books
         (site.inbox / f"{name}_new.csv").write_text("\n".join(lines).replace("\nSW", f"\n{name}"))
-        new = site.run(*ONE_GIB)
+        new = site.run()
         assert new.books == workload.books(self.data.reference, [site.inbox / f"archive/{name}_new.csv"]), new.books
         print(f"  {again.books['read']:,} {name} records: {again.seconds:.2f} s as duplicates, {new.seconds:.2f} s as new")
         return new.books["passed"]
 
     def steady(self) -> None:
         """100 million records with keys that expire on the way: the state's size, and the longest wait for a commit."""
-        site = self.site(RATING.replace("keep: 15d", "keep: 5s"), self.data.files(LARGE_FILES))
+        site = self.site(IN_ONE_GIB.replace("keep: 15d", "keep: 5s"), self.data.files(LARGE_FILES))
         commits: dict[int, float] = {}
         sizes: dict[int, int] = {}
 
@@ -148,7 +148,7 @@ class Bench:
         files = self.data.files(REFERENCE_FILES)
         books = workload.books(self.data.reference, files)
         for memory in ["256MiB", "16MiB", "4MiB"]:
-            run = self.site(RATING, files).run("--flush", "--set", f"memory={memory}")
+            run = self.site(f"{RATING}state: {{ memory: {memory} }}\n", files).run("--flush")
             assert run.books == books, run.books
             print(f"  {memory}: {run}")
         bloom = "keep: 15d\n        mode: bloom\n        expected_keys: 10000000\n        false_positive_rate: 1e-4"
@@ -158,12 +158,12 @@ class Bench:
     def big_file(self) -> None:
         """One file of 5 GB, beside the same records in files of the usual size."""
         files = self.data.files(BIG_FILE_BYTES // self.data.files(1)[0].stat().st_size + 1)
-        usual = self.site(RATING, files).run("--flush", *ONE_GIB)
-        site = self.site(RATING, [])
+        usual = self.site(IN_ONE_GIB, files).run("--flush")
+        site = self.site(IN_ONE_GIB, [])
         with (site.inbox / "big.csv").open("wb") as big:
             big.write(f"{workload.HEADER}\n".encode())
             big.writelines(file.read_bytes().split(b"\n", 1)[1] for file in files)
-        run = site.run("--flush", *ONE_GIB)
+        run = site.run("--flush")
         assert run.books == usual.books, run.books
         print(f"  {len(files)} files: {usual}\n  one file: {run}, which is {run.rate / usual.rate:.0%} of the rate")
 
@@ -182,7 +182,7 @@ class Bench:
             print(f"  {name}, {count:,} files: {run}, {run.seconds / script * len(files) / count:.1f} times the script")
 
     def cores(self) -> None:
-        """Variant A with two chains, on one core and on two."""
+        """Variant A on one core and on two."""
         files, allowed = self.data.files(REFERENCE_FILES), sorted(os.sched_getaffinity(0))
         turns = [[self.site(VARIANT_A, files).run(cores=set(allowed[:count])) for count in (1, 2)] for _ in range(self.runs)]
         one, two = (median(list(runs)) for runs in zip(*turns, strict=True))

@@ -37,7 +37,6 @@ JOBS = [
     Job(
         "sliding aggregate",
         RECORDS + """context:
-  groups: { by: [cell_id], count: 2 }
   steps:
     - name: load
       aggregate:
@@ -64,7 +63,6 @@ sinks: { rows: { columns: [window_start, cell_id, events, seconds, peak] } }
     - { name: calls, from: voice, select: [imsi, started_at, called] }
     - { name: sessions, from: data, select: [imsi, started_at, bytes_down] }
 context:
-  groups: { by: [imsi], count: 2 }
   steps:
     - name: both
       join: { left: calls, right: sessions, on: [imsi], window: { tumbling: 1h, time: started_at, lateness: 1h } }
@@ -84,7 +82,6 @@ sinks: { rows: { columns: [imsi, calls_started_at, called, sessions_started_at, 
     Job(
         "stitch",
         PARTS + """context:
-  groups: { by: [call_id], count: 2 }
   steps:
     - name: calls
       stitch:

@@ -1,11 +1,6 @@
 # The reference job: validate, enrich, rate, de-duplicate, aggregate, and split into tables.
 name: rating
 
-params: # defaults; override with `--set chains=4`
-  chains: 2
-  groups: 1
-  memory: 256MiB
-
 lookups:
   crm:
     format: csv
@@ -51,7 +46,6 @@ sources:
       - cause: int
 
 chain:
-  width: ${chains}
   steps:
     - reject: { when: duration < 0, reason: negative_duration }
     - lookup: { store: crm.by_imsi, key: [imsi], reject_as: unknown_subscriber }
@@ -63,9 +57,7 @@ chain:
         dropped: CASE WHEN kind = 'VOICE' AND cause = 41 THEN 1 ELSE 0 END
 
 context:
-  groups:
-    by: [imsi]
-    count: ${groups}
+  groups: { by: [imsi] }
   steps:
     - name: calls
       dedup:
@@ -99,6 +91,3 @@ sinks:
   usage:
     from: usage
     columns: [window_start, imsi, events, dropped, seconds, volume, charge]
-
-state:
-  memory: ${memory}

@@ -18,7 +18,7 @@ from site_under_test import POLL_SECONDS, RATING, Site, median
 NewSite = Callable[[str, list[Path]], Site]
 
 BATCH_ROWS = 8192
-WIDTH = 32
+WIDE = RATING.replace("chain:\n", "chain:\n  width: 32\n").replace("{ by: [imsi] }", "{ by: [imsi], count: 32 }")
 SLIDING = """name: sliding
 sources: { drop: { files: { directory: in, settle: 0s }, schema: [key: text, at: timestamp, n: int] } }
 context:
@@ -61,11 +61,11 @@ class Thread:
     written: int
 
 
-def threads_of(site: Site, *options: str) -> list[Thread]:
+def threads_of(site: Site) -> list[Thread]:
     """Runs the app, and returns each thread as it was last seen."""
     threads = {}
     os.sync()
-    with subprocess.Popen([*site.command, "--once", "--flush", *options], stdout=subprocess.DEVNULL) as process:
+    with subprocess.Popen([*site.command, "--once", "--flush"], stdout=subprocess.DEVNULL) as process:
         while process.poll() is None:
             with contextlib.suppress(OSError):  # a thread has ended meanwhile
                 for task in Path(f"/proc/{process.pid}/task").iterdir():
@@ -94,7 +94,7 @@ def critical_path(new_site: NewSite, files: list[Path], scratch: Path) -> None:
     records = len(files) * workload.ROWS
     for rows in [1000, workload.ROWS, records]:
         inputs = files if rows == workload.ROWS else regrouped(files, rows, scratch)
-        threads = threads_of(new_site(RATING, inputs), f"--set=chains={WIDTH}", f"--set=groups={WIDTH}", "--set=memory=1GiB")
+        threads = threads_of(new_site(WIDE, inputs))
         chains, workers, groups, sequencer = (
             [thread.seconds for thread in threads if re.search(rf"\b{kind}\b", thread.name)]
             for kind in ["chain", "worker", "context", "sequencer"]

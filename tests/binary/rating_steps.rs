@@ -1,6 +1,6 @@
 //! Time bands, joins by time distance, rankings and interim totals in a real server: through kills, and against DuckDB.
 
-use crate::site::{Site, duckdb, sorted};
+use crate::site::{Site, UNSHARED, duckdb, sorted};
 
 const APP: &str = "name: app
 params: { groups: 1, memory: 256MiB }
@@ -82,7 +82,9 @@ fn the_rows_match_duckdb_through_kills_and_other_groups() {
     let site = site_with_files_of(400);
     for (groups, point) in (1..).zip(["after=abort@1", "before=abort@2", "after=abort@2", "before=abort@1"]) {
         let mut run = site.command(&format!("run app.yaml --once --set groups={groups} --set memory=1MiB"));
-        assert!(!run.env("MILLRACE_FAIL_POINTS", format!("commit.{point}")).output().unwrap().status.success());
+        assert!(
+            !run.env("MILLRACE_FAIL_POINTS", format!("{UNSHARED};commit.{point}")).output().unwrap().status.success()
+        );
     }
     site.run_once(0, "--flush");
 

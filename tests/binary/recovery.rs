@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::site::{COPY, Site, wait_for};
+use crate::site::{COPY, Site, UNSHARED, wait_for};
 use crate::workload::Workload;
 
 #[test]
@@ -110,8 +110,7 @@ fn state_far_beyond_its_budget_gives_the_same_bytes_through_aborts() {
     site.edit("supervision:", "state: { memory: 1MiB }\nsupervision:");
     work.deliver(&site, ..);
     for point in ["write_ahead.after=abort@60", "commit.before=abort@2", "commit.after=abort@2"] {
-        let ended = site.command("run app.yaml --once").env("MILLRACE_FAIL_POINTS", point).output().unwrap();
-        assert_eq!(ended.status.code(), None, "{point}");
+        site.abort_at(&format!("{UNSHARED};{point}"), "");
     }
     site.run_once(0, "--flush");
     work.verify(&site);

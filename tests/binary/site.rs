@@ -14,6 +14,9 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
+/// A rule for fail points. A test that counts commits needs it, because the clock decides how many files share one.
+pub(crate) const UNSHARED: &str = "share_commit=error";
+
 pub(crate) const COPY: &str = "name: app
 sources:
   drop:

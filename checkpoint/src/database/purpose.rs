@@ -50,6 +50,8 @@ impl Purpose {
         options.set_write_buffer_size(WRITE_BUFFER_BYTES);
         // With the usual two, a burst makes writers wait for the flush.
         options.set_max_write_buffer_number(3);
+        // A quarter of them flush. With many cores, the groups write faster than one thread can.
+        options.set_max_background_jobs(8);
         options.set_enable_blob_files(true);
         options.set_min_blob_size(self.min_blob_bytes() as u64);
         options.set_max_total_wal_size(MAX_LOG_BYTES);

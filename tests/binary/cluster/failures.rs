@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::Cluster;
 use crate::s3::Store;
-use crate::site::{COPY, Site, assert_says, lines, sorted, table, wait_for};
+use crate::site::{COPY, Site, UNSHARED, assert_says, lines, sorted, table, wait_for};
 use crate::workload::Workload;
 
 const NODES: [&str; 3] = ["a", "b", "c"];
@@ -72,7 +72,7 @@ fn a_node_that_wakes_in_the_middle_of_a_commit_neither_commits_nor_publishes() {
     for point in ["seal.before=freeze@9", "commit.before=freeze@5", "commit.after=freeze@5", "rename.before=freeze@9"] {
         let work = Workload::new(12, 300);
         let mut cluster = on_a_directory();
-        cluster.start_with("z", "", point);
+        cluster.start_with("z", "", &format!("{UNSHARED};{point}"));
         cluster.wait_settled();
         work.deliver(&cluster.site, ..);
         cluster.nodes["z"].wait_frozen();
@@ -196,7 +196,7 @@ fn a_node_dies_at_each_step_of_a_commit_and_of_a_takeover() {
     let mut cluster = on_a_directory();
     for (round, point) in points.iter().enumerate() {
         work.deliver(&cluster.site, 3 * round..3 * round + 3);
-        cluster.start_with("a", "", &point.replace('@', "=abort@"));
+        cluster.start_with("a", "", &format!("{UNSHARED};{}", point.replace('@', "=abort@")));
         let node = &mut cluster.nodes.get_mut("a").unwrap().child.0;
         wait_for(point, || node.try_wait().unwrap().is_some());
         cluster.kill("a");

@@ -1,14 +1,19 @@
 //! Publishes staged files into local directories.
 
+use std::fs::File;
 use std::path::Path;
 
 use millrace_checkpoint::Output;
+use rustix::fs::{Advice, fadvise};
 
 use crate::api::{AppView, Attempt, REJECTED, Staged};
 use crate::disk::changed::{ChangedDirectories, split};
 use crate::disk::moving::Move;
 use crate::fault::{Doing, Fault};
 use crate::paths;
+
+/// A file with fewer rows has too few pages to be worth a call.
+const LEAST_UNCACHED_ROWS: u64 = 1000;
 
 /// Returns once every rename is durable. This can be repeated.
 pub(crate) fn rename_into_place(app: &dyn AppView, files: &[Staged], attempt: Attempt) -> Result<(), Fault> {
@@ -46,7 +51,18 @@ fn deliver(
             output.sink,
         )));
     }
+    if output.rows >= LEAST_UNCACHED_ROWS {
+        uncache(&staged);
+    }
     step.make()
+}
+
+/// Gives the pages of a synced file back to the system. The next output then reuses them, which is faster than taking
+/// fresh ones, and leaves the page cache to state and lookups. It is only advice, so a failure does not matter.
+fn uncache(path: &Path) {
+    if let Ok(file) = File::open(path) {
+        let _ = fadvise(&file, 0, None, Advice::DontNeed);
+    }
 }
 
 /// Moves a staged file into the directory of rejects, if it exists.

@@ -273,7 +273,6 @@ fn each_mistake_in_the_wiring_gives_one_message() {
     let sinks = "\nsinks: { out: {} }";
     assert_mistakes([
         (dedup("{ by: [n], count: 2 }"), "the groups go by `n`, which is not part of this step's key"),
-        (dedup("{ count: 2 }"), "`by`, which more than one group needs, is missing"),
         (dedup("{ by: [kye] }"), "unknown field `kye` | did you mean `key`?"),
         (dedup("{ by_file_name: x }"), "exactly one value"),
         (dedup("{}").replace("[key, at]", "[key]"), "`time` must be part of the key"),

@@ -278,6 +278,7 @@ impl ActorSet for Pipeline {
             shared.resources.listeners().shared_thread().filter(|_| shared.app.reads_on_immediate_thread());
         generation.place(shared.app.threads(), shared.app.immediate_thread().zip(listeners_thread));
         generation.allow_sockets(shared.app.has_clients());
+        generation.prefer_throughput(!shared.app.sinks.iter().any(|sink| sink.is_immediate));
         let workers = start_workers(&shared, generation)?;
         let downstream = start_downstream(&shared, &workers, generation)?;
         let lost_until = shared.resources.waiting_until.load(Ordering::Relaxed);

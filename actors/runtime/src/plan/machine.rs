@@ -18,6 +18,8 @@ pub(crate) struct Machine {
     pub(super) cores: usize,
     /// In bytes.
     memory: usize,
+    /// The whole machine's, even in a share of it.
+    server_memory: usize,
 }
 
 /// The lowest limit of the process's cgroup and of those above it, or else the machine's memory.
@@ -33,17 +35,18 @@ fn memory_limit() -> Option<usize> {
 impl Machine {
     /// As it was when the process first asked, so that a reload changes nothing by itself.
     pub(super) fn this() -> Self {
-        static THIS: LazyLock<Machine> = LazyLock::new(|| Machine {
+        static THIS: LazyLock<Machine> = LazyLock::new(|| {
             // This honours the affinity mask and the cgroup's quota.
-            cores: std::thread::available_parallelism().map_or(1, usize::from).min(MAX_CORES),
-            memory: memory_limit().unwrap_or(ASSUMED_MEMORY),
+            let cores = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_CORES);
+            let memory = memory_limit().unwrap_or(ASSUMED_MEMORY);
+            Machine { cores, memory, server_memory: memory }
         });
         *THIS
     }
 
     /// One of so many equal shares.
     pub(super) fn share(self, shares: usize) -> Self {
-        Self { cores: self.cores.div_ceil(shares), memory: self.memory / shares }
+        Self { cores: self.cores.div_ceil(shares), memory: self.memory / shares, ..self }
     }
 
     pub(super) fn chains(self) -> usize {
@@ -54,8 +57,9 @@ impl Machine {
         self.memory / 8
     }
 
+    /// All shards of a node use the same stores.
     pub(super) fn store_memory(self) -> usize {
-        self.memory / 8
+        self.server_memory / 8
     }
 
     pub(super) fn batch_memory(self, chains: usize) -> usize {

@@ -17,8 +17,8 @@ use millrace_connectors::disk::identity::FileVersion;
 use millrace_connectors::fault::Fault;
 use tokio::sync::{mpsc, watch};
 
-use super::SupervisorLink;
 use super::actor_table::{ActorEntry, ActorTable};
+use super::{SupervisorLink, scheduling};
 
 /// An actor that has ended, and why.
 #[derive(Debug)]
@@ -104,6 +104,7 @@ pub struct Generation {
     /// A thread that belongs to someone else, and that the generation neither starts nor ends.
     borrowed: Option<(String, ArbiterHandle)>,
     has_sockets: bool,
+    prefers_throughput: bool,
     cancellation: watch::Sender<bool>,
     report: mpsc::UnboundedSender<Exit>,
     exits: mpsc::UnboundedReceiver<Exit>,
@@ -119,6 +120,7 @@ impl Generation {
             arbiters: BTreeMap::new(),
             borrowed: None,
             has_sockets: false,
+            prefers_throughput: false,
             cancellation: watch::Sender::new(false),
             report,
             exits,
@@ -134,6 +136,11 @@ impl Generation {
     /// Sets whether the actors that are started after this call may use sockets.
     pub(crate) fn allow_sockets(&mut self, has_sockets: bool) {
         self.has_sockets = has_sockets;
+    }
+
+    /// Sets whether the actors that are started after this call may wait longer for a core, so that all get more done.
+    pub(crate) fn prefer_throughput(&mut self, prefers_throughput: bool) {
+        self.prefers_throughput = prefers_throughput;
     }
 
     pub(crate) fn start<A: Actor<Context = Context<A>>>(
@@ -161,7 +168,11 @@ impl Generation {
         };
         let cancellation = self.cancellation.subscribe();
         let report = self.report.clone();
+        let prefers_throughput = self.prefers_throughput;
         arbiter.spawn_fn(move || {
+            if prefers_throughput {
+                scheduling::prefer_throughput();
+            }
             // actix offers no way to name its threads. Without /proc they keep actix's names, which does no harm.
             let _ = std::fs::write("/proc/thread-self/comm", short_name);
             entry.status.lock().thread_id = thread_id();

@@ -6,6 +6,7 @@ mod handle;
 mod link;
 mod policy;
 mod restarts;
+mod scheduling;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -6,6 +6,7 @@
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use millrace_checkpoint::fail_point;
 use millrace_connectors::fault::Fault;
 use tokio::time::Instant;
 
@@ -60,7 +61,7 @@ impl Sequencer {
         let deadline = *next.deadline.get_or_insert_with(|| Instant::now() + MAX_WAIT);
         let most = shared.resources.max_units_per_commit().min(MAX_UNITS);
         let has_room = next.units.len() < most && Instant::now() < deadline;
-        if is_file && has_state && has_room && number > next.lost_until {
+        if is_file && has_state && has_room && number > next.lost_until && !fail_point("share_commit", "") {
             shared.resources.waiting_until.store(number, Ordering::Relaxed);
             return Ok(());
         }
