@@ -25,7 +25,7 @@ fn start_of<const N: usize>(bytes: &[u8]) -> [u8; N] {
 
 /// An empty value becomes NULL. `None` unless every other value is a part of `block` that has only whole characters.
 ///
-/// Arrow's builder takes three times as long, which is 4% of the reference job.
+/// Arrow's builder takes 1.7 times as long, and its checked constructor 3 times. That is 3% and 8% of a join.
 #[inline]
 pub(super) fn text_column<'v>(block: &str, values: impl ExactSizeIterator<Item = &'v [u8]>) -> Option<StringViewArray> {
     let mut views = vec![0; values.len()];

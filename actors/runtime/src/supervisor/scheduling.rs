@@ -1,7 +1,7 @@
 //! Asks Linux to switch between an app's threads less often.
 //!
 //! By default a thread that gets a message interrupts its sender. On two cores and with small files, those switches and
-//! the cold caches after them take an eighth of the time.
+//! the cold caches after them take a tenth of the time.
 
 use std::time::Duration;
 
