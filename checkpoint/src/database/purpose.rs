@@ -1,6 +1,6 @@
 //! What a database is for, and how RocksDB is tuned for that.
 
-use rocksdb::{BlockBasedOptions, Cache, DBCompressionType, Options};
+use rocksdb::{BlockBasedOptions, Cache, DBCompressionType, DataBlockIndexType, Options};
 
 const WRITE_BUFFER_BYTES: usize = 32 << 20;
 /// Bounds what a start must replay.
@@ -42,6 +42,10 @@ impl Purpose {
         let mut table = BlockBasedOptions::default();
         table.set_block_cache(&Cache::new_hyper_clock_cache(self.block_cache_bytes(), 0));
         table.set_bloom_filter(10.0, false);
+        if self == Self::Lookups {
+            // A probe finds its page's key with fewer cache misses than by a binary search.
+            table.set_data_block_index_type(DataBlockIndexType::BinaryAndHash);
+        }
         let mut options = Options::default();
         options.set_block_based_table_factory(&table);
         // The bundled build has no codecs, and state must open under either build.

@@ -8,7 +8,7 @@ use millrace_checkpoint::{StoreError, codec};
 use super::released::ReleasedKeys;
 use super::sealed::{PAGE_KEYS, PageCache, Runs, seal};
 use super::table::Table;
-use super::{Fingerprint, KeySet};
+use super::{Fingerprint, KeySet, chunk};
 use crate::stateful::cells::Cell;
 use crate::stateful::storage::{CHUNK_BYTES, CellStorage};
 
@@ -64,7 +64,7 @@ impl Cell for SeenKeys {
             let chunk = chunk?;
             let bytes: &[u8] = codec::decode(&chunk)?;
             if !seen.released.read(bytes) {
-                keys.extend_from_slice(bytes.as_chunks().0);
+                chunk::read(bytes, &mut keys)?;
             }
         }
         // Size the table for all keys at once. A snapshot is nearly sorted, so a part of it would crowd one end of a
@@ -92,7 +92,7 @@ impl Cell for SeenKeys {
             keys = self.latest.keys();
         }
         self.save_released(is_new_log, storage)?;
-        keys.as_flattened().chunks(CHUNK_BYTES).try_for_each(|chunk| storage.append(codec::encode(chunk)))
+        keys.chunks(CHUNK_BYTES / KEY_BYTES).try_for_each(|keys| storage.append(codec::encode(&chunk::write(keys)[..])))
     }
 
     fn retire(mut self, storage: &mut CellStorage<Runs>) -> Result<(), StoreError> {

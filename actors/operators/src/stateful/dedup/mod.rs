@@ -3,6 +3,7 @@
 //! Duplicates have the same event time. So keys are bucketed by the hour of that time, or by the day for Bloom filters.
 
 mod bloom;
+mod chunk;
 mod exact;
 mod released;
 mod sealed;
