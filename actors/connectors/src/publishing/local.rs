@@ -13,7 +13,7 @@ use crate::fault::{Doing, Fault};
 use crate::paths;
 
 /// A file with fewer rows has too few pages to be worth a call.
-const LEAST_UNCACHED_ROWS: u64 = 1000;
+const LEAST_UNCACHED_ROWS: u64 = 100;
 
 /// Returns once every rename is durable. This can be repeated.
 pub(crate) fn rename_into_place(app: &dyn AppView, files: &[Staged], attempt: Attempt) -> Result<(), Fault> {

@@ -165,18 +165,19 @@ fn primitive<'a, T: ArrowPrimitiveType>(
 ) -> ArrayRef {
     let mut parsed = vec![T::Native::default(); values.len()];
     let mut missing = Vec::new();
-    for (row, (text, out)) in values.map(<[u8]>::trim_ascii).zip(&mut parsed).enumerate() {
+    // With a `for` loop, the compiler leaves a call for each value.
+    values.map(<[u8]>::trim_ascii).enumerate().for_each(|(row, text)| {
         if !text.is_empty() {
             match parse(text) {
                 Ok(value) => {
-                    *out = value;
-                    continue;
+                    parsed[row] = value;
+                    return;
                 }
                 Err(error) => report(on_error, row, text, error, ty),
             }
         }
         missing.push(row);
-    }
+    });
     let mut nulls = NullBufferBuilder::new(parsed.len());
     nulls.append_n_non_nulls(parsed.len());
     missing.into_iter().for_each(|row| nulls.set_bit(row, false));

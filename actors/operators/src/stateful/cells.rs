@@ -99,6 +99,11 @@ impl<C: Cell> Cells<C> {
         self.left_free = bytes;
     }
 
+    /// The store, and the name of the step.
+    pub(super) fn store(&self) -> (Arc<dyn StateStore>, Arc<str>) {
+        (self.store.clone(), self.step.clone())
+    }
+
     fn stored(&self) -> CellReader<'_> {
         CellReader { reader: &*self.store, step: &self.step }
     }

@@ -58,6 +58,12 @@ pub(super) struct DueWindow {
     pub(super) shards: u64,
 }
 
+impl DueWindow {
+    pub(super) fn slides(&self) -> bool {
+        self.span.end - self.span.start > 1
+    }
+}
+
 /// A range of one namespace's panes. The list is shared, because sliding windows have most panes in common.
 #[derive(Default)]
 pub(super) struct PaneSlice {

@@ -148,8 +148,8 @@ impl GroupState {
         }
     }
 
-    /// Emits what the router has found due.
-    pub fn close(&mut self, closing: &ClosePlan) -> Result<GroupOutput, StoreError> {
+    /// Emits what the router has found due. It may keep so many cores busy.
+    pub fn close(&mut self, closing: &ClosePlan, cores: usize) -> Result<GroupOutput, StoreError> {
         let step = &*self.step;
         let emitted = &mut self.emitted;
         let mut dues = Vec::new();
@@ -160,7 +160,7 @@ impl GroupState {
                 let shards_of = |namespace: &str| {
                     (0..SHARDS as u8).filter(|shard| is_mine(namespace, *shard)).fold(0, |all, shard| all | 1 << shard)
                 };
-                panes.emit(folding, closing, shards_of, emitted)?;
+                panes.emit(folding, closing, shards_of, cores, emitted)?;
             }
             (logic, CellCache::Entries(cells)) => {
                 let mut expire = |Bucket { namespace, .. }: &Bucket, key: &[u8], entry: &mut Entry| match logic {

@@ -67,7 +67,7 @@ impl Graph {
                 let mut held = 0;
                 for group in 0..step.grouping.group_names().len() {
                     held += GroupState::new(self, position, group, store.clone(), memory)
-                        .close(&closing)?
+                        .close(&closing, 1)?
                         .held
                         .unsigned_abs();
                 }

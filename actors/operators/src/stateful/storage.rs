@@ -69,7 +69,7 @@ impl<T: Default + PartialEq + Encode + for<'a> BorrowDecode<'a, codec::Format>> 
 #[derive(Default, PartialEq, Encode, Decode)]
 pub(super) struct Header<S> {
     pub(super) log: Range<u64>,
-    log_cost: u64,
+    pub(super) log_cost: u64,
     pub(super) summary: S,
 }
 
@@ -124,7 +124,7 @@ pub(super) struct CellStorage<'a, S> {
 }
 
 impl<'a, S> CellStorage<'a, S> {
-    fn stored(&self) -> CellReader<'a> {
+    pub(super) fn stored(&self) -> CellReader<'a> {
         CellReader { reader: self.store, step: self.step }
     }
 

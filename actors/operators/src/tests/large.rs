@@ -85,7 +85,7 @@ fn the_windows_of_garbage_dates_close_a_few_at_a_time() {
     let lines = "a,1971-01-01,1 a,1990-01-01,2 a,2026-03-01,4";
     rig.feed(lines);
     let closing = rig.routers[0].close(CloseTrigger { now: rig.now, ..CloseTrigger::default() });
-    assert!(rig.groups[0][0].close(&closing).unwrap().runs.len() <= 3 && rig.routers[0].has_more());
+    assert!(rig.groups[0][0].close(&closing, 1).unwrap().runs.len() <= 3 && rig.routers[0].has_more());
 
     rig.restart(&app);
     assert_eq!(rig.unit(lines), [["out: 1"; 60], ["out: 2"; 60]].concat());

@@ -140,7 +140,7 @@ fn only_cells_with_rows_are_held_when_windows_close() {
     rig.unit("a,2026-03-01,1");
     rig.restart(&app);
     let closing = rig.routers[0].close(CloseTrigger { now: rig.now, is_flush: true, ..CloseTrigger::default() });
-    assert_eq!(rig.groups[0][0].close(&closing).unwrap().runs.len(), 1);
+    assert_eq!(rig.groups[0][0].close(&closing, 1).unwrap().runs.len(), 1);
 }
 
 #[test]

@@ -194,7 +194,7 @@ impl Rig {
         let store = self.store.clone();
         let closing = self.routers[at].close(CloseTrigger { now: self.now, ..trigger });
         let groups = self.groups[at].iter_mut().filter(|_| closing.concerns_groups_of(&step));
-        let ended = Vec::from_iter(groups.map(|group| group.close(&closing).unwrap()));
+        let ended = Vec::from_iter(groups.map(|group| group.close(&closing, 3).unwrap()));
         self.uncommitted.push(StepChanges { step: step.name().into(), changes: self.routers[at].finish(&ended) });
         let mut released = EmittedRows::new(&step, &*store, ended);
         while let Some(rows) = released.next_batch().unwrap() {

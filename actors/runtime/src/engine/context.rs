@@ -110,6 +110,8 @@ pub(super) struct GroupAddress {
     pub(super) actor: Addr<Group>,
     pub(super) partition: Arc<Mutex<Partition>>,
     pub(super) traffic: Arc<Traffic>,
+    /// Its share of the cores, for closing windows.
+    pub(super) cores: usize,
 }
 
 /// The sequencer's end of a group's queue. Every task that it makes must be [started](NumberedTask::start).
@@ -156,7 +158,8 @@ impl GroupQueue {
         plan: Arc<ClosePlan>,
         info: &Arc<UnitInfo>,
     ) -> NumberedTask<GroupOutput> {
-        self.number(Some(info), move |steps| steps.with(step, |state| state.close(&plan)))
+        let cores = self.group.cores;
+        self.number(Some(info), move |steps| steps.with(step, |state| state.close(&plan, cores)))
     }
 
     pub(super) fn save(&mut self) -> NumberedTask<Vec<StepChanges>> {

@@ -182,11 +182,13 @@ fn start_downstream(
     let mut contexts = Vec::new();
     for (context, group_names) in names::contexts(&shared.app).into_iter().enumerate() {
         let mut groups = Vec::new();
+        let group_count = group_names.len();
         for (position, name) in group_names.into_iter().enumerate() {
             let (actor, unstarted) = address(name.clone());
             let partition = Partition::new(shared, context, position);
             let traffic = shared.traffic.contexts[context][position].clone();
-            groups.push(GroupQueue::new(GroupAddress { name, actor, partition: partition.clone(), traffic }));
+            let cores = workers_of(&shared.app, &name, workers).map_or(1, |workers| workers.count() / group_count);
+            groups.push(GroupQueue::new(GroupAddress { name, actor, partition: partition.clone(), traffic, cores }));
             generation.start(unstarted, |supervisor| Group { supervisor, partition })?;
         }
         contexts.push(groups);

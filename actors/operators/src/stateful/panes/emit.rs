@@ -1,39 +1,45 @@
 //! Emits the rows of the windows that are due, one shard at a time.
 
-use std::sync::Arc;
+use std::collections::VecDeque;
+use std::panic::resume_unwind;
+use std::thread;
 
 use millrace_checkpoint::StoreError;
-use millrace_lookup::key_hash;
 
-use super::PaneState;
+use super::added_up::ShardLogs;
 use super::slider::{PaneReader, Purpose};
-use super::totals::Totals;
+use super::{PaneLog, PaneState};
 use crate::stateful::ClosePlan;
 use crate::stateful::closing::{DueWindow, RowKind};
 use crate::stateful::emit::EmitBuffer;
-use crate::stateful::fold::Layout;
-use crate::stateful::folding::{Folding, OutputRows};
+use crate::stateful::folding::Folding;
+use crate::stateful::storage::CellReader;
 use crate::stateful::timeline::Bucket;
 
+/// Smaller logs are added up in about the time that a thread takes to start.
+const LEAST_BYTES_FOR_A_THREAD: u64 = if cfg!(test) { 1000 } else { 256 << 10 };
+
 impl PaneState {
-    /// `shards_of` gives a bit for each shard of a namespace that belongs to this group.
+    /// `shards_of` gives a bit for each shard of a namespace that belongs to this group. It may keep `cores` busy.
     pub(in crate::stateful) fn emit(
         &mut self,
         folding: &Folding,
         plan: &ClosePlan,
         shards_of: impl Fn(&str) -> u64,
+        cores: usize,
         emitted: &mut EmitBuffer,
     ) -> Result<(), StoreError> {
         for window in &plan.windows {
-            // Rows that have all records of their panes take as long to write as those take to read.
-            let slides = window.span.end - window.span.start > 1 && !folding.layout.keeps_every_record();
             let shards = window.shards & shards_of(&window.namespace);
-            for shard in (0..u64::BITS as u8).filter(|shard| shards >> shard & 1 == 1) {
-                match slides {
-                    true => self.emit_sliding(folding, window, shard, emitted)?,
-                    false => self.emit_added_up(folding, window, shard, emitted)?,
+            let shards = (0..u64::BITS as u8).filter(|shard| shards >> shard & 1 == 1);
+            // Rows that have all records of their panes take as long to write as those take to read.
+            if window.slides() && !folding.layout.keeps_every_record() {
+                for shard in shards {
+                    self.emit_sliding(folding, window, shard, emitted)?;
+                    emitted.end_run(Some((window.bounds, window.namespace.clone())))?;
                 }
-                emitted.end_run(Some((window.bounds, window.namespace.clone())))?;
+            } else {
+                self.emit_added_up(folding, window, shards, cores, emitted)?;
             }
         }
         self.sliders.tidy(plan.dropped.values());
@@ -69,70 +75,58 @@ impl PaneState {
         Ok(())
     }
 
-    /// Adds up one shard of these panes. `None` if that shard is empty in all of them.
-    fn add_up(
-        &mut self,
-        layout: &Arc<Layout>,
-        panes: &[Bucket],
-        shard: u8,
-        is_sliding: bool,
-    ) -> Result<Option<Totals>, StoreError> {
-        let mut totals = None;
-        for pane in panes.iter().filter(|pane| pane.shards >> shard & 1 == 1) {
-            // Compact first, because other windows will read the pane too, and because a sum of floats must not depend on
-            // when the last compaction was.
-            if is_sliding {
-                self.cells.with(pane, shard, super::PaneLog::compact_once)?;
-            }
-            self.cells.with(pane, shard, |log, storage| {
-                let new = || Totals::new(layout, log.known_keys(&storage.header.summary));
-                log.add_to(totals.get_or_insert_with(new), storage)
-            })?;
-        }
-        Ok(totals)
+    fn copy_logs(&mut self, window: &DueWindow, shard: u8) -> Result<ShardLogs, StoreError> {
+        let mut copies = |panes: &[Bucket], compacts: bool| {
+            let copy = |pane| {
+                if compacts {
+                    self.cells.with(pane, shard, PaneLog::compact_once)?;
+                }
+                self.cells.with(pane, shard, |log, storage| Ok(log.copy(storage)))
+            };
+            panes.iter().filter(|pane| pane.shards >> shard & 1 == 1).map(copy).collect::<Result<Vec<_>, _>>()
+        };
+        Ok(ShardLogs {
+            bounds: window.bounds,
+            keys_of: copies(&window.keys_of, false)?,
+            // Other windows will read the panes too, and a sum of floats must not depend on when the last compaction was.
+            panes: copies(&window.panes, window.slides())?,
+            unreported: (!window.unreported.is_empty()).then(|| copies(&window.unreported, false)).transpose()?,
+        })
     }
 
+    /// With cores to spare, other threads add up the next shards while this one emits.
     fn emit_added_up(
         &mut self,
         folding: &Folding,
         window: &DueWindow,
-        shard: u8,
+        shards: impl Iterator<Item = u8>,
+        cores: usize,
         emitted: &mut EmitBuffer,
     ) -> Result<(), StoreError> {
-        let DueWindow { span, bounds, panes, keys_of, unreported, .. } = window;
-        let layout = &folding.layout;
-        let wanted = self.add_up(layout, keys_of, shard, false)?;
-        if wanted.is_none() && !keys_of.is_empty() {
-            return Ok(());
-        }
-        let Some(totals) = self.add_up(layout, panes, shard, span.end - span.start > 1)? else { return Ok(()) };
-        let entries = totals.sorted(|entry| {
-            let key = totals.table.key(*entry);
-            let may_give_rows = match &folding.output_rows {
-                OutputRows::Pairs(join) => {
-                    join.may_give_rows(totals.strings(*entry), bounds.flag != RowKind::OnTime as i64)
+        let (store, step) = self.cells.store();
+        let stored = CellReader { reader: &*store, step: &step };
+        thread::scope(|scope| {
+            let mut ahead = VecDeque::<Box<dyn FnOnce() -> _>>::new();
+            let mut shards = shards.peekable();
+            while let Some(shard) = shards.next() {
+                let logs = self.copy_logs(window, shard)?;
+                let is_shared = cores > 1 && logs.bytes() >= LEAST_BYTES_FOR_A_THREAD;
+                let add_up = move || logs.add_up(folding, stored);
+                if is_shared {
+                    let helper = thread::Builder::new().name("window-adder".into()).spawn_scoped(scope, add_up);
+                    let helper =
+                        helper.map_err(|error| StoreError::Unavailable(format!("cannot start a thread: {error}")))?;
+                    ahead.push_back(Box::new(|| helper.join().unwrap_or_else(|panic| resume_unwind(panic))));
+                } else {
+                    ahead.push_back(Box::new(add_up));
                 }
-                OutputRows::Totals(_) | OutputRows::Records(_) | OutputRows::Ranked { .. } => true,
-            };
-            may_give_rows && wanted.as_ref().is_none_or(|wanted| wanted.table.find(key_hash(key), key).is_some())
-        });
-        // The keys of interim rows come from the unreported records, so those may be added up already.
-        let recent = if wanted.is_some() { wanted } else { self.add_up(layout, unreported, shard, false)? };
-        let mut scratch = Vec::new();
-        for entry in entries {
-            let key = totals.table.key(entry);
-            let push = |order: &[u8], item: &[u8]| emitted.push(&[key, order], &[item]);
-            if unreported.is_empty() {
-                let strings = totals.strings(entry).iter().map(Vec::as_slice);
-                folding.items(*bounds, totals.numbers(entry), strings, &mut scratch, push)?;
-            } else {
-                let mut shown = totals.folded(entry);
-                let added =
-                    recent.as_ref().and_then(|recent| Some(recent.folded(recent.table.find(key_hash(key), key)?)));
-                layout.keep_recent(&mut shown, added.unwrap_or_else(|| layout.empty()));
-                folding.items(*bounds, shown.numbers.iter().copied(), shown.strings(), &mut scratch, push)?;
+                let kept = if is_shared && shards.peek().is_some() { cores } else { 0 };
+                for added_up in ahead.drain(..ahead.len().saturating_sub(kept)) {
+                    added_up()?.emit(folding, emitted)?;
+                    emitted.end_run(Some((window.bounds, window.namespace.clone())))?;
+                }
             }
-        }
-        Ok(())
+            Ok(())
+        })
     }
 }

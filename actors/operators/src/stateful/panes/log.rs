@@ -4,6 +4,7 @@
 //! So an open window needs almost no memory, and the adding happens one cell at a time, within the processor's cache.
 //! Only the check for overflow cannot wait. An upper bound, the load, rules an overflow out for all but huge values.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use bincode::{Decode, Encode};
@@ -14,7 +15,7 @@ use super::totals::Totals;
 use crate::stateful::GroupInput;
 use crate::stateful::cells::Cell;
 use crate::stateful::fold::{Contributions, Layout, Number};
-use crate::stateful::storage::CellStorage;
+use crate::stateful::storage::{Address, CellReader, CellStorage};
 
 /// Below this load no value can overflow. It leaves ample room for rounding errors in the load itself.
 const SAFE_LOAD: f64 = 0.5;
@@ -39,6 +40,31 @@ pub(crate) struct PaneLog {
     totals: Option<Totals>,
     /// Whether the log is known to have each key only once.
     is_compacted: bool,
+}
+
+/// A log as it was at one moment. Its stored chunks never change, so it has only their numbers.
+pub(super) struct LogCopy {
+    address: Address,
+    chunks: Range<u64>,
+    stored_bytes: u64,
+    unsaved: Vec<u8>,
+    /// At least so many keys are in the log.
+    known_keys: usize,
+}
+
+impl LogCopy {
+    pub(super) fn bytes(&self) -> u64 {
+        self.stored_bytes + self.unsaved.len() as u64
+    }
+
+    pub(super) fn add_up(logs: &[Self], layout: &Arc<Layout>, stored: CellReader) -> Result<Totals, StoreError> {
+        let mut totals = Totals::new(layout, logs.first().map_or(0, |log| log.known_keys));
+        for log in logs {
+            totals.add_log(log.chunks.clone().map(|chunk| stored.chunk(log.address, chunk)))?;
+            totals.add_blocks(&layout.ids, &log.unsaved)?;
+        }
+        Ok(totals)
+    }
 }
 
 /// A group's rows of a batch, with what each adds to its key's fold.
@@ -146,19 +172,19 @@ impl PaneLog {
         }
     }
 
-    /// At least so many keys are in the log.
-    pub(super) fn known_keys(&self, summary: &Summary) -> usize {
-        self.writer.remembered().0.max(summary.keys as usize)
-    }
-
-    pub(super) fn add_to(&self, totals: &mut Totals, storage: &CellStorage<Summary>) -> Result<(), StoreError> {
-        totals.add_log(storage.log())?;
-        totals.add_blocks(&self.layout.ids, &self.unsaved)
+    /// It can be read until the next commit that follows a change of the cell.
+    pub(super) fn copy(&self, storage: &CellStorage<Summary>) -> LogCopy {
+        LogCopy {
+            address: storage.address,
+            chunks: storage.header.log.clone(),
+            stored_bytes: storage.header.log_cost,
+            unsaved: self.unsaved.clone(),
+            known_keys: self.writer.remembered().0.max(storage.header.summary.keys as usize),
+        }
     }
 
     pub(super) fn added_up(&self, storage: &CellStorage<Summary>) -> Result<Totals, StoreError> {
-        let mut totals = Totals::new(&self.layout, self.known_keys(&storage.header.summary));
-        self.add_to(&mut totals, storage).map(|()| totals)
+        LogCopy::add_up(&[self.copy(storage)], &self.layout, storage.stored())
     }
 
     fn add_up(&mut self, storage: &CellStorage<Summary>) -> Result<Totals, StoreError> {

@@ -1,5 +1,6 @@
 //! Windows that all keys share. Each pane is a bucket, and a window is added up from its panes when it closes.
 
+mod added_up;
 mod block;
 mod emit;
 mod live;
