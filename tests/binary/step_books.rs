@@ -121,6 +121,25 @@ fn rows_stay_held_while_their_step_gives_out_rows_of_another_kind() {
 }
 
 #[test]
+fn the_reasons_that_max_rejects_lists_leave_out_duplicates() {
+    let site = Site::new(
+        "name: app
+sources:
+  drop: { files: { directory: in, settle: 0s }, max_rejects: 10%, schema: [id: int, at: timestamp] }
+context:
+  steps:
+    - { name: once, dedup: { key: [id], time: at, keep: 1d } }
+sinks: { rows: {} }
+",
+    );
+    site.deliver("a.csv", "id,at\n1,2026-03-01 08:00:00\n1,2026-03-01 08:00:00\nx,2026-03-01 08:00:00\n");
+    assert_says(
+        &site.run_once(1, ""),
+        "1 of its 3 records are rejected, which is above `max_rejects: 10%` (1 malformed)",
+    );
+}
+
+#[test]
 fn a_record_with_rejected_elements_has_passed_only_in_part_and_counts_against_max_rejects() {
     let site = Site::new(
         "name: app

@@ -113,6 +113,8 @@ fn hint(schema: &Schema, header: &HeaderLine, delimiter: &str, found: usize) -> 
     let has_more = |parts: &[&str]| parts.iter().filter(|part| wanted.contains(&normalised(part))).count() > found;
     let is_header =
         |line: &&str| has_more(&parts(line, delimiter)) || other_delimiter(line, delimiter, has_more).is_some();
+    // UTF-16 has NUL, and some files have the ASCII separators.
+    let is_binary = |c: char| matches!(c, '\x02'..='\x08' | '\x0e'..='\x1a');
     if let Some(hint) = other_delimiter(lines[0], delimiter, has_more) {
         hint
     } else if let Some(title) = lines[1..].iter().position(is_header) {
@@ -121,6 +123,8 @@ fn hint(schema: &Schema, header: &HeaderLine, delimiter: &str, found: usize) -> 
             "line {} seems to be the header; set `skip_lines: {before}` in the format, or `skip_lines: auto`",
             before + 1
         )
+    } else if lines[0].contains(char::REPLACEMENT_CHARACTER) && lines[0].contains(is_binary) {
+        "the file is not text; check the source's `format`, and its `pattern`".to_owned()
     } else if lines[0].contains(char::REPLACEMENT_CHARACTER) {
         format!("it reads `{}`, which is not UTF-8; set `encoding` in the format", excerpt(lines[0]))
     } else {

@@ -65,6 +65,8 @@ fn an_unreadable_file_names_the_cause() {
         (b"id,note,ID\n", "`id` twice"),
         (b"\xff\xfei\0d\0", "UTF-16"),
         (&gzip(b"id,note\n"), "gzip"),
+        (b"\xf5\xb1e\xd80\x10<4\n", "the file is not text"),
+        (b"id,n\xf6te\n", "set `encoding`"),
     ] {
         assert!(csv(input).unwrap_err().contains(cause), "{:?}", csv(input));
     }

@@ -31,7 +31,7 @@ impl Reason {
         match self {
             Self::Malformed => "malformed",
             Self::Expression => "expression",
-            Self::Duplicate => "duplicate",
+            Self::Duplicate => Reject::DUPLICATE,
             Self::TooOld => "too_old",
             Self::Rule(name) => name,
         }
@@ -54,6 +54,9 @@ pub struct Reject {
 }
 
 impl Reject {
+    /// The reason for a record that `dedup` has seen before.
+    pub const DUPLICATE: &str = "duplicate";
+
     pub fn reason(&self) -> &str {
         self.reason.name()
     }

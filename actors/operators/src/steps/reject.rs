@@ -26,7 +26,9 @@ pub(crate) const STEP: StepType = StepType {
 
 pub(super) fn read_reason(node: &Node) -> Option<Reason> {
     match node.name()? {
-        "duplicate" => node.refuse("the reason `duplicate` is reserved for `dedup`", "choose another name"),
+        crate::Reject::DUPLICATE => {
+            node.refuse("the reason `duplicate` is reserved for `dedup`", "choose another name")
+        }
         name => Some(Reason::Rule(Arc::from(name))),
     }
 }

@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use arrow_array::ArrayRef;
 use millrace_checkpoint::{Books, Change, HeldRecord, Postings, Received, StepBooks, StepChanges, Tally};
 use millrace_connectors::fault::Fault;
-use millrace_operators::{Batch, CloseTrigger, Pass};
+use millrace_operators::{Batch, CloseTrigger, Pass, Reject};
 
 use super::outputs::{Outputs, SinkRows};
 use super::{Sequencer, UnitError};
@@ -203,7 +203,8 @@ impl<'a> UnitRun<'a> {
         let Some(limit) = source.max_rejects.filter(|limit| rejected as f64 * 100.0 > read as f64 * limit) else {
             return Ok(());
         };
-        let reasons = Vec::from_iter(self.rejects.iter().map(|(reason, count)| format!("{count} {reason}"))).join(", ");
+        let counted = self.rejects.iter().filter(|(reason, _)| *reason != Reject::DUPLICATE);
+        let reasons = Vec::from_iter(counted.map(|(reason, count)| format!("{count} {reason}"))).join(", ");
         let first = self.first_reject.as_deref().unwrap_or_default();
         let in_part = if self.partial > 0 { format!(", {} of them in part", self.partial) } else { String::new() };
         Err(UnitError::BadInput(format!(
