@@ -128,7 +128,7 @@ sources:
   drop: { files: { directory: in, settle: 0s }, max_rejects: 10%, schema: [id: int, at: timestamp] }
 context:
   steps:
-    - { name: once, dedup: { key: [id], time: at, keep: 1d } }
+    - { name: once, dedup: { key: [id, at], time: at, keep: 1d } }
 sinks: { rows: {} }
 ",
     );
