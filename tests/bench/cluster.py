@@ -87,7 +87,7 @@ def timed(data: workload.Data, site: Site, files: list[Path], is_node: bool) -> 
         os.sync()
         before, start, records = counters(url), time.perf_counter(), len(files) * workload.ROWS
         site.deliver(files)
-        wait_for(lambda: len(os.listdir(site.inbox)) == 1)
+        wait_for(lambda: not any(site.inbox.glob("*.csv")))
         books = finish(url, records)
         seconds, after = time.perf_counter() - start, counters(url)
     names = ['millrace_store_bytes_total{direction="written"}', "millrace_handed_on_bytes_total", "millrace_etcd_requests_total"]
