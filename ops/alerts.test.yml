@@ -160,6 +160,17 @@ tests:
         expr: sum without (alertstate) (ALERTS{alertstate="firing"})
         exp_samples: [{ labels: '{alertname="MillraceSourceSilent",severity="warning",app="a",source="s"}', value: 1 }]
 
+  - name: a host that is down
+    interval: 1m
+    input_series:
+      - { series: 'up{job="millrace"}', values: 1x40 }
+      - { series: 'millrace_source_hosts_down{app="a",source="s"}', values: 0 1 1 1 1 }
+    promql_expr_test:
+      - { eval_time: 2m, expr: 'ALERTS{alertstate="firing"}', exp_samples: [] }
+      - eval_time: 3m
+        expr: sum without (alertstate) (ALERTS{alertstate="firing"})
+        exp_samples: [{ labels: '{alertname="MillraceSourceDown",severity="warning",app="a",source="s"}', value: 1 }]
+
   - name: refused rows
     interval: 1m
     input_series:

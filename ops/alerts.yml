@@ -145,6 +145,14 @@ groups:
           summary: A sender of the source {{ $labels.source }} in {{ $labels.app }} has stopped sending files
           runbook: docs/runbook.md#millracesourcesilent
 
+      - alert: MillraceSourceDown
+        expr: millrace_source_hosts_down > 0
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: The source {{ $labels.source }} in {{ $labels.app }} cannot read some of its hosts
+          runbook: docs/runbook.md#millracesourcedown
+
       - alert: MillraceLookupLoadFailed
         expr: increase(millrace_lookup_load_failures_total[1h]) > 0
         labels: { severity: warning }

@@ -7,8 +7,19 @@ use regex::Regex;
 
 use crate::secrets::{MASK, Secret};
 
-const SECRET_KEYS: [&str; 8] =
-    ["password", "secret", "secret_key", "access_key", "token", "credentials", "authorization", "webhook"];
+const SECRET_KEYS: [&str; 11] = [
+    "password",
+    "passphrase",
+    "secret",
+    "secret_key",
+    "access_key",
+    "account_key",
+    "api_key",
+    "token",
+    "credentials",
+    "authorization",
+    "webhook",
+];
 
 /// In each pattern, the first capture group is the password.
 const LOGIN_PATTERNS: [&str; 4] = [
@@ -27,7 +38,7 @@ const VALUE_PATTERN: &str = r#"^\s*[:=\s]\s*('(?:[^']|'')*'?|"(?:[^"\\]|\\.)*"?|
 
 static LOGINS: LazyLock<[Regex; 4]> = LazyLock::new(|| LOGIN_PATTERNS.map(regex));
 static VALUE: LazyLock<Regex> = LazyLock::new(|| regex(VALUE_PATTERN));
-static WORD: LazyLock<Regex> = LazyLock::new(|| regex(r#"(\w+)['"]?"#));
+static WORD: LazyLock<Regex> = LazyLock::new(|| regex(r#"((?i:api-key)|\w+)['"]?"#));
 static PARAMETER: LazyLock<Regex> = LazyLock::new(|| regex(r#"^['"]*\$\{\w+\}['"]*$"#));
 
 fn regex(pattern: &str) -> Regex {
@@ -36,7 +47,7 @@ fn regex(pattern: &str) -> Regex {
 
 /// A misspelt key counts too, because the misspelling may be the very mistake that is reported.
 fn is_secret_key(word: &str) -> bool {
-    let word = word.to_lowercase();
+    let word = word.to_lowercase().replace('-', "_");
     let is_close = |key: &str| word.len() < 2 * key.len() && strsim::damerau_levenshtein(key, &word) <= key.len() / 4;
     ["pass", "pwd", "pw"].contains(&word.as_str()) || SECRET_KEYS.iter().any(|key| word.ends_with(key) || is_close(key))
 }

@@ -183,6 +183,8 @@ fn foreign_state_deletions(shard: Shard) -> Vec<Change> {
         connector_state::COUNTED_FILES,
         connector_state::READ_ONLY_CONTENTS,
         connector_state::OBJECTS,
+        connector_state::REMOTE_FILES,
+        connector_state::OFFSETS,
         connector_state::FINISHED_MEMBERS,
     ];
     let kinds = match shard {

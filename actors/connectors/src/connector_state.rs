@@ -36,6 +36,14 @@ pub const POSITIONS: &[u8] = b"p";
 pub const PERSISTED_RECORDS: &[u8] = b"k";
 /// For each object in a bucket: the version that was last read.
 pub const OBJECTS: &[u8] = b"o";
+/// For each file on another host that has been read, and is still there: its version and the outcome.
+pub const REMOTE_FILES: &[u8] = b"f";
+/// For each partition of a topic: the offset of the next message.
+pub const OFFSETS: &[u8] = b"O";
+/// For each recent unit of a source whose senders repeat themselves: the hashes of its messages.
+pub(crate) const RECENT_MESSAGES: &[u8] = b"n";
+/// For each sink whose destination cannot tell what it has: the request or the rename that was begun last.
+pub(crate) const SENDING: &[u8] = b"u";
 /// For each sink that gathers: how much of its spool has committed.
 pub(crate) const SPOOLS: &[u8] = b"a";
 /// The identity that a cluster's shards share: the cluster's, or that of the state that was imported.

@@ -38,7 +38,7 @@ impl Fault {
 impl From<StoreError> for Fault {
     fn from(error: StoreError) -> Self {
         match error {
-            StoreError::Unavailable(_) => Self::Retryable(error.to_string()),
+            StoreError::Unavailable(_) | StoreError::Query(_) => Self::Retryable(error.to_string()),
             StoreError::Damaged(_) => {
                 Self::Fatal(format!("{error}. Keep a copy of it, and `millrace restore` its history or a backup"))
             }

@@ -1,6 +1,6 @@
 //! The list of all connectors. A new connector is its folder, and one line here.
 
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Once};
 
 use millrace_config::{Registered, Registry};
 
@@ -14,8 +14,17 @@ pub const CONNECTORS: &[Connector] = &[
     crate::socket::STDOUT,
     crate::http::CONNECTOR,
     crate::postgres::CONNECTOR,
+    crate::odbc::CONNECTOR,
+    crate::sftp::CONNECTOR,
+    crate::ftp::CONNECTOR,
+    crate::hdfs::CONNECTOR,
     crate::s3::CONNECTOR,
+    crate::azure::CONNECTOR,
+    crate::gcs::CONNECTOR,
     crate::nats::CONNECTOR,
+    crate::kafka::CONNECTOR,
+    crate::amqp::CONNECTOR,
+    crate::radius::CONNECTOR,
     crate::export::IMPORT,
     crate::export::EXPORT,
     crate::beacon::CONNECTOR,
@@ -41,3 +50,10 @@ pub static SINKS: LazyLock<Registry<SinkKind>> = LazyLock::new(|| {
 
 pub static LOOKUPS: LazyLock<Registry<LookupKind>> =
     LazyLock::new(|| registry_of("query", CONNECTORS.iter().filter_map(|connector| connector.lookup)));
+
+/// Makes the databases known to the step `query`. Call it before an app's options are read or listed.
+pub fn register_databases() {
+    static ONCE: Once = Once::new();
+    let databases = CONNECTORS.iter().filter_map(|connector| connector.database);
+    ONCE.call_once(|| databases.for_each(millrace_operators::register_database));
+}

@@ -39,6 +39,11 @@ pub(crate) trait SourceReader {
     /// Whether the unit must end, whatever its size and age.
     fn is_full(&self) -> bool;
 
+    /// See [`Split::waiting_senders`].
+    fn waiting_senders(&self) -> Vec<String> {
+        Vec::new()
+    }
+
     /// Ends the current unit. It has all records that `next` has returned since the last call.
     fn close(&mut self) -> UnitEnd;
 }
@@ -76,8 +81,8 @@ pub(crate) async fn cut_into_units(
             .on_commit(move |_| callback_receiver.try_recv().into_iter().for_each(|committed| committed()));
         let name = format!("{}_{}", spec.name, records + 1).into();
         let content = Content::Stream { records_before: records, parts: Arc::new(receiver.into()) };
-        let mut split =
-            Some(Split::new(InputFile::synthetic(source, String::new(), name, Stat::default()), content, ack));
+        let file = InputFile::synthetic(source, String::new(), name, Stat::default());
+        let mut split = Some(Split { waiting_senders: reader.waiting_senders(), ..Split::new(file, content, ack) });
 
         let ticket =
             if let Some(split) = split.take_if(|_| submits_early) { context.submit(split).await } else { u64::MAX };

@@ -1,5 +1,7 @@
 //! The text format of PostgreSQL's COPY: a line for each row, with tabs between the values. An app file cannot name it.
 
+use std::borrow::Cow;
+
 use arrow_array::ArrayRef;
 
 use crate::output::encoder::Encoder;
@@ -42,6 +44,23 @@ pub fn escape(out: &mut Vec<u8>, start: usize) {
             None => out.push(byte),
         }
     }
+}
+
+/// The values of a line without its line end. `None` is NULL.
+pub fn values(line: &[u8]) -> impl Iterator<Item = Option<Cow<'_, [u8]>>> {
+    line.split(|byte| *byte == b'\t').map(|value| (value != b"\\N").then(|| unescape(value)))
+}
+
+fn unescape(value: &[u8]) -> Cow<'_, [u8]> {
+    if !value.contains(&b'\\') {
+        return value.into();
+    }
+    let mut bytes = value.iter().copied();
+    let next = || match bytes.next()? {
+        b'\\' => bytes.next().map(|letter| (0..b' ').find(|byte| escape_of(*byte) == Some(letter)).unwrap_or(letter)),
+        plain => Some(plain),
+    };
+    std::iter::from_fn(next).collect()
 }
 
 impl Encoder for CopyEncoder {

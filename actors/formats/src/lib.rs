@@ -5,6 +5,7 @@
 
 pub mod archive;
 mod arrow;
+mod avro;
 mod ber;
 mod compression;
 pub mod copy_text;
@@ -30,6 +31,7 @@ pub mod value;
 mod xlsx;
 mod xml;
 
+pub use avro::{AvroError, AvroInput, WriterSchema};
 pub use ber::{Inspection, inspect};
 pub use compression::Compression;
 pub use csv::{TextRow, text_rows};
@@ -43,6 +45,7 @@ pub use input::error::{DecodeError, InputError};
 pub use input::format::InputFormat;
 pub use input::framer::{Continuation, Framed, Framer};
 pub use input::line_ends::LineEnds;
+pub use input::metadata::{MetadataPrefix, MetadataValue};
 pub use input::parsing::{DetachedBatch, Findings, FramedBatch};
 pub use input::raw::RawRecords;
 pub use input::reader::{BatchReader, Overlap};

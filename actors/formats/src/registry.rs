@@ -4,7 +4,7 @@ use millrace_config::Registry;
 
 use crate::input::format::InputEntry;
 use crate::output::format::OutputEntry;
-use crate::{arrow, ber, csv, custom, fix, fixed, json, name_value, parquet, xlsx, xml};
+use crate::{arrow, avro, ber, csv, custom, fix, fixed, json, name_value, parquet, xlsx, xml};
 
 #[rustfmt::skip]
 pub(crate) static INPUT_FORMATS: Registry<InputEntry> = Registry::new("format", &[
@@ -21,6 +21,7 @@ pub(crate) static INPUT_FORMATS: Registry<InputEntry> = Registry::new("format", 
     fixed::BLOCK_INPUT,
     arrow::INPUT,
     arrow::PARQUET_INPUT,
+    avro::INPUT,
     xlsx::INPUT,
     custom::INPUT,
 ]);
@@ -36,6 +37,7 @@ pub(crate) static OUTPUT_FORMATS: Registry<OutputEntry> = Registry::new("format"
     fixed::BLOCK_OUTPUT,
     arrow::OUTPUT,
     parquet::OUTPUT,
+    avro::OUTPUT,
     ber::OUTPUT,
     xml::OUTPUT,
     xlsx::OUTPUT,

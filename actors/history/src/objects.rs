@@ -110,15 +110,15 @@ impl Objects {
             }
             StoreConfig::Bucket(bucket) => {
                 let client = self.client(bucket).map_err(&cannot)?;
-                let key = bucket.key(&format!("{}/{folder}/{name}", self.root));
+                let key = bucket.location.key(&format!("{}/{folder}/{name}", self.root));
                 let mut writer = BufWriter::with_capacity(client, key, PART_BYTES).with_max_concurrency(PARTS_AT_ONCE);
-                let mut write = |part: &[u8]| block_on(within(bucket.timeout, writer.write_all(part)));
+                let mut write = |part: &[u8]| block_on(within(bucket.location.timeout, writer.write_all(part)));
                 if let Err(error) = fill(&mut |bytes| bytes.chunks(PART_BYTES).try_for_each(&mut write)) {
                     // Otherwise the uploaded parts cost money until a lifecycle rule of the bucket removes them.
-                    let _ = block_on(within(bucket.timeout, writer.abort()));
+                    let _ = block_on(within(bucket.location.timeout, writer.abort()));
                     return Err(error);
                 }
-                durable("upload", || block_on(within(bucket.timeout, writer.shutdown()))).map_err(&cannot)?;
+                durable("upload", || block_on(within(bucket.location.timeout, writer.shutdown()))).map_err(&cannot)?;
             }
         }
         self.written_bytes.fetch_add(bytes, Ordering::Relaxed);
@@ -134,7 +134,7 @@ impl Objects {
         ensure_directory(&self.scratch)?;
         let mut file = tempfile::tempfile_in(&self.scratch)?;
         block_on(async {
-            let mut chunks = client.get(&bucket.key(&format!("{}/{path}", self.root))).await?.into_stream();
+            let mut chunks = client.get(&bucket.location.key(&format!("{}/{path}", self.root))).await?.into_stream();
             while let Some(chunk) = chunks.try_next().await? {
                 file.write_all(&chunk)?;
             }
@@ -171,8 +171,8 @@ impl Objects {
             StoreConfig::Directory(directory) => create_file(&directory.join(&self.root).join(folder), name, &bytes),
             StoreConfig::Bucket(bucket) => {
                 let client = self.client(bucket)?;
-                let key = bucket.key(&format!("{}/{folder}/{name}", self.root));
-                block_on(within(bucket.timeout, async {
+                let key = bucket.location.key(&format!("{}/{folder}/{name}", self.root));
+                block_on(within(bucket.location.timeout, async {
                     match client.put_opts(&key, bytes.into(), PutMode::Create.into()).await {
                         Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
                         put => put.map(|_| true),
@@ -198,7 +198,7 @@ impl Objects {
             StoreConfig::Bucket(bucket) => {
                 let client = self.client(bucket)?;
                 block_on(async {
-                    match client.head(&bucket.key(&path)).await {
+                    match client.head(&bucket.location.key(&path)).await {
                         Err(object_store::Error::NotFound { .. }) => Ok(false),
                         found => Ok(found.map(|_| true)?),
                     }
@@ -217,7 +217,7 @@ impl Objects {
             }
             StoreConfig::Bucket(bucket) => {
                 let client = self.client(bucket)?;
-                let folder = bucket.key(&format!("{}/{folder}", self.root));
+                let folder = bucket.location.key(&format!("{}/{folder}", self.root));
                 let names = client.list(Some(&folder)).map_ok(|object| object.location.filename().map(str::to_owned));
                 block_on(async { Ok(names.try_collect::<Vec<_>>().await?.into_iter().flatten().collect()) })
             }
@@ -235,8 +235,8 @@ impl Objects {
             StoreConfig::Bucket(bucket) => bucket,
         };
         let client = self.client(bucket).map_err(self.cannot("list"))?;
-        let root = bucket.key(&self.root);
-        let listed = block_on(within(bucket.timeout, client.list_with_delimiter(Some(&root))));
+        let root = bucket.location.key(&self.root);
+        let listed = block_on(within(bucket.location.timeout, client.list_with_delimiter(Some(&root))));
         let folders = listed.map_err(self.cannot("list"))?.common_prefixes;
         Ok(folders.iter().filter_map(|folder| folder.filename().map(str::to_owned)).collect())
     }
@@ -247,7 +247,7 @@ impl Objects {
             StoreConfig::Directory(directory) => Ok(if_present(fs::remove_file(directory.join(&path))).map(drop)?),
             StoreConfig::Bucket(bucket) => {
                 let client = self.client(bucket)?;
-                block_on(async { Ok(client.delete(&bucket.key(&path)).await?) })
+                block_on(async { Ok(client.delete(&bucket.location.key(&path)).await?) })
             }
         };
         delete().map_err(self.cannot("delete from"))
@@ -295,7 +295,9 @@ impl fmt::Display for Objects {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match &self.config {
             StoreConfig::Directory(directory) => directory.join(&self.root).display().fmt(f),
-            StoreConfig::Bucket(bucket) => write!(f, "{}/{}", bucket.to_string().trim_end_matches('/'), self.root),
+            StoreConfig::Bucket(bucket) => {
+                write!(f, "{}/{}", bucket.location.to_string().trim_end_matches('/'), self.root)
+            }
         }
     }
 }

@@ -4,7 +4,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use millrace_config::{Fields, Kind, Node, Opt};
-use millrace_connectors::disk::same_path;
+use millrace_connectors::api::Probe;
+use millrace_connectors::buckets::probe_writing;
+use millrace_connectors::disk::{probe_directory, same_path};
 use millrace_connectors::s3::Bucket;
 
 use crate::objects::StoreConfig;
@@ -57,7 +59,7 @@ impl HistoryConfig {
         let store = store?;
         let address = match &store {
             StoreConfig::Directory(path) => path.strip_prefix(base).unwrap_or(path).display().to_string(),
-            StoreConfig::Bucket(bucket) => format!("{} {bucket}", bucket.endpoint()),
+            StoreConfig::Bucket(bucket) => format!("{} {}", bucket.location.endpoint(), bucket.location),
         };
         let address = blake3::hash(address.as_bytes()).to_string();
         Some(Self { store, address, keep: keep?, snapshot_after: snapshot_after? })
@@ -67,6 +69,13 @@ impl HistoryConfig {
         match (&self.store, &other.store) {
             (StoreConfig::Directory(own), StoreConfig::Directory(others)) => same_path(own, others),
             _ => self.address == other.address,
+        }
+    }
+
+    pub fn probe(&self) -> Probe {
+        match &self.store {
+            StoreConfig::Directory(directory) => probe_directory(directory, true),
+            StoreConfig::Bucket(bucket) => probe_writing(bucket),
         }
     }
 

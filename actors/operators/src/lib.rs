@@ -41,6 +41,7 @@ pub use stateful::{
     ALL_READ, ClockTick, ClosePlan, CloseTrigger, ContextPass, Cursor, EmittedBatch, EmittedRows, GroupInput,
     GroupOutput, GroupState, MAX_OPEN_PASSES, Outlooks, Page, PartitionError, Reply, RevisionKey, Router, StatefulStep,
 };
+pub use steps::query::{DatabaseKind, QueryAnswer, QueryKey, QueryShape, RemoteTable, register_database};
 pub use steps::sink::{SINK_COLUMNS, SINK_OPTIONS};
 pub use steps::{Meter, MeterKind, Reading};
 pub use stream::StreamId;

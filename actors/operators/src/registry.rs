@@ -13,6 +13,7 @@ pub(crate) static STEP_TYPES: Registry<StepType> = Registry::new(
         steps::filter::STEP,
         steps::set::STEP,
         steps::lookup::STEP,
+        steps::query::STEP,
         steps::select::STEP,
         steps::split::STEP,
         steps::union::STEP,

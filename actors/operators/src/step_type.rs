@@ -1,12 +1,15 @@
 //! What a step declares about itself, so that the graph can read and wire it without knowing its name.
 
+use std::path::Path;
+use std::sync::Arc;
+
 use millrace_config::{Node, Opt, Registered};
 
 use crate::expr::Scope;
 use crate::stateful::{Plan, Sides};
 use crate::steps::Stateless;
 use crate::stream::{Branches, Stream};
-use crate::{Meter, Segment, StreamId};
+use crate::{Meter, RemoteTable, Segment, StreamId};
 
 /// An entry of the registry of steps.
 #[derive(Clone, Copy)]
@@ -73,6 +76,9 @@ pub(crate) struct Wiring<'a> {
     /// A segment is `None` if it has a mistake that is already reported.
     pub(crate) segments: &'a [Option<Segment>],
     pub(crate) meters: &'a mut Vec<Meter>,
+    pub(crate) remote_tables: &'a mut Vec<Arc<dyn RemoteTable>>,
+    /// The directory of the app file.
+    pub(crate) directory: &'a Path,
 }
 
 impl StepType {

@@ -87,8 +87,11 @@ pub(crate) fn statuses<'a>(
     source: &'a SourcePlan,
 ) -> impl Iterator<Item = (SenderStatus, i64)> + 'a {
     let names_them = source.sequence.as_ref().is_some_and(|sequence| sequence.sender.is_some());
-    let current =
-        of_source(senders, &source.name).filter(move |(name, _)| source.has_senders() && name.is_empty() != names_them);
+    let is_current = move |name: &str| match source.sending_hosts() {
+        [] => name.is_empty() != names_them,
+        hosts => hosts.iter().any(|host| host == name),
+    };
+    let current = of_source(senders, &source.name).filter(move |(name, _)| source.has_senders() && is_current(name));
     current.map(|(name, sender)| {
         let unnumbered = Sender { last_file_at: sender.last_file_at, ..Sender::default() };
         (

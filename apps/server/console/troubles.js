@@ -42,7 +42,8 @@ export function troublesOf(app, actors, segments, history, cluster) {
   if (app.history?.cause) add("bad", `The history is ${span(app.history.lag_seconds)} behind: ${app.history.cause}`);
   if (app.reload_error) add("warn", `The last reload was refused, so the app runs as it was: ${app.reload_error}`);
   if (app.last_failed_file) add("warn", `The file ${app.last_failed_file}`, "files", { outcome: "failed" });
-  for (const { name, backlog_files, backlog_age_seconds: age, missing_files, silent } of app.sources) {
+  for (const { name, backlog_files, backlog_age_seconds: age, missing_files, silent, down } of app.sources) {
+    for (const cause of Object.values(down)) add("bad", `${name}: ${cause}`);
     if (age > OLD_BACKLOG_SECONDS)
       add("warn", `${name} has ${count(backlog_files, "file")} waiting, the oldest for ${span(age)}.`);
     if (missing_files > 0) add("warn", `${name} lacks ${count(missing_files, "file")} of its sequence.`, "files");

@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
 
+use millrace_config::conceal;
+use millrace_connectors::api::Probe;
 use millrace_runtime::{AppPlan, Options, RunError, Server, StartError, Task, check_state, outdated_segments};
 use tracing::Level;
 
@@ -50,6 +52,7 @@ pub(crate) fn check(options: &CheckOptions) -> Result<(), Failure> {
     let apps = load(&options.apps)?;
     let state = options.state.as_ref().map(|given| state_of(&apps, given.as_ref())).transpose()?;
     options.cluster.as_deref().map(cluster::load).transpose()?;
+    let mut failures = 0;
     for (app, file) in apps.iter().zip(&options.apps.files) {
         let fit = match &state {
             Some(state) if check_state(app, state)? => format!(", and fits the state in {}", state.display()),
@@ -63,8 +66,23 @@ pub(crate) fn check(options: &CheckOptions) -> Result<(), Failure> {
         for note in state.as_ref().map_or(Ok(Vec::new()), |state| outdated_segments(app, state))? {
             say(format_args!("  but {note}"));
         }
+        failures += if options.connect { report_probes(app) } else { 0 };
     }
-    Ok(())
+    match failures {
+        0 => Ok(()),
+        _ => Err(Failure::Failed(format!("{} failed", summary::count(failures, "connection")))),
+    }
+}
+
+/// Returns how many have failed.
+fn report_probes(app: &AppPlan) -> u64 {
+    let mut failures = 0;
+    for (part, Probe { place, outcome }) in app.probe() {
+        let (mark, text) = outcome.as_ref().map_or_else(|cause| ("FAILED", cause), |done| ("ok", done));
+        say(format_args!("  {mark:6}  {}", conceal(&format!("{part}, {place}: {text}"))));
+        failures += u64::from(outcome.is_err());
+    }
+    failures
 }
 
 pub(crate) fn run(options: &RunOptions) -> Result<(), Failure> {

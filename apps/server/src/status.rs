@@ -74,6 +74,10 @@ fn app_notes(app: &AppStatus) -> Vec<(String, String)> {
         notes.push(("seconds that the history is behind".into(), format!("{}; {cause}", history.lag_seconds)));
     }
     notes.extend(app.sources.iter().map(|source| (format!("files of {}", source.name), source_note(source))));
+    for source in &app.sources {
+        notes
+            .extend(source.down.iter().map(|(host, cause)| (format!("host {host} of {}", source.name), cause.clone())));
+    }
     notes
 }
 

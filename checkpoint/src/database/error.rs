@@ -21,6 +21,9 @@ pub enum StoreError {
     /// The history does not continue this state, so nothing that the state commits may leave the server.
     #[error("{0}")]
     Superseded(String),
+    /// A step has asked another system, which has not answered. A retry may succeed.
+    #[error("{0}")]
+    Query(String),
 }
 
 impl StoreError {

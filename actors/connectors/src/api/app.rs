@@ -43,6 +43,9 @@ pub trait AppView: Send + Sync {
     /// Whether this server or shard reads the file. `name` is its path relative to the source's directory.
     fn takes(&self, source: &str, name: &Path) -> bool;
 
+    /// Whether this server or shard reads the part of the source that has this number, such as a partition.
+    fn takes_part(&self, source: &str, number: usize) -> bool;
+
     fn has_source(&self, name: &str) -> bool {
         self.sources().iter().any(|source| source.name == name)
     }

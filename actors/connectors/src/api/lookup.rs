@@ -8,6 +8,8 @@ use std::time::Duration;
 use futures_util::future::LocalBoxFuture;
 use millrace_config::{DynEq, Node, Opt, Registered};
 
+use super::Probe;
+
 #[derive(Clone, Copy)]
 pub struct LookupKind {
     /// The key that selects this kind in a segment's options.
@@ -31,6 +33,8 @@ pub trait LookupQuery: DynEq + Send + Sync {
 
     /// Runs the query, and writes its result as CSV with a header.
     fn run<'a>(&'a self, out: &'a mut dyn Write) -> LocalBoxFuture<'a, Result<(), QueryError>>;
+
+    fn probe(&self) -> Probe;
 }
 
 #[derive(Debug, thiserror::Error)]

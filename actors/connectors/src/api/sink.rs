@@ -8,10 +8,11 @@ use arrow_array::ArrayRef;
 use futures_util::future::LocalBoxFuture;
 use millrace_checkpoint::{Amount, Sum, Sums};
 use millrace_config::{DynEq, Node, Opt, Registered};
+use millrace_formats::value::Printer;
 use millrace_formats::{OutputFormat, Schema};
 use millrace_operators::{MeasureColumn, MeasureColumns, Sink};
 
-use super::{AppContext, Committer, Guarantee, Resources};
+use super::{AppContext, AppView, Committer, Guarantee, Probe, Resources};
 use crate::fault::Fault;
 
 #[derive(Clone, Copy)]
@@ -107,7 +108,13 @@ impl SinkSpec {
             Payload::LocalFiles | Payload::ArrowFiles | Payload::Nothing => None,
             Payload::RemoteFiles => Some("objects".to_owned()),
             Payload::TableRows => Some(format!("table rows of {}", names())),
-            Payload::Datagrams(_) | Payload::Messages => Some(format!("{} messages", self.format.extension())),
+            Payload::Datagrams(_) | Payload::Messages => {
+                let mut text = format!("{} messages", self.format.extension());
+                text.extend(self.format.avro_schema(&self.schema).map(|_| format!(" of {}", self.columns())));
+                let metadata = self.config.metadata_columns().iter().map(|at| &self.schema.fields[*at]);
+                text.extend(metadata.map(|field| format!(", with {} {}", field.name, field.ty)));
+                Some(text)
+            }
             Payload::Stream => Some(format!("a {} stream of {}", self.format.extension(), names())),
         }
     }
@@ -118,10 +125,32 @@ impl SinkSpec {
         if !self.payload.has_messages() {
             return self.format.encode_rows(&self.schema, columns, rows, out);
         }
-        self.format.each_row(&self.schema, columns, rows, |_, row| {
-            out.extend((row.len() as u64).to_le_bytes());
-            out.extend_from_slice(row);
+        let printer = |at: &usize| Printer::new(self.schema.fields[*at].ty, &columns[*at]);
+        let mut printers = Vec::from_iter(self.config.metadata_columns().iter().map(printer));
+        let mut prefix = Vec::new();
+        self.format.each_row(&self.schema, columns, rows, |row, content| {
+            if !printers.is_empty() {
+                prefix.clear();
+                let values = Vec::from_iter(printers.iter_mut().map(|printer| printer.text(row)));
+                serde_json::to_writer(&mut prefix, &values).expect("text always encodes");
+                prefix.push(b'\t');
+            }
+            out.extend(((prefix.len() + content.len()) as u64).to_le_bytes());
+            out.extend_from_slice(&prefix);
+            out.extend_from_slice(content);
         });
+    }
+
+    /// Splits a staged message into the values of its metadata columns, and its content. In the staged form the values
+    /// come first, as a JSON list and a tab.
+    pub(crate) fn split_message<'m>(&self, message: &'m [u8]) -> Option<(Vec<Option<String>>, &'m [u8])> {
+        let columns = self.config.metadata_columns().len();
+        if columns == 0 {
+            return Some((Vec::new(), message));
+        }
+        let (prefix, content) = message.split_at(message.iter().position(|byte| *byte == b'\t')? + 1);
+        let values: Vec<_> = serde_json::from_slice(prefix).ok()?;
+        (values.len() == columns).then_some((values, content))
     }
 
     /// The measures of a refused row. Only the row of a table can be read back.
@@ -170,6 +199,21 @@ pub trait SinkConfig: DynEq + Send + Sync {
     /// The columns by which a row replaces an earlier one. Without any, rows are appended.
     fn upsert_key(&self) -> &[String] {
         &[]
+    }
+
+    /// Tries the connection and the rights that it needs.
+    fn probe(&self, _: &dyn AppView, _: &SinkSpec) -> Option<Probe> {
+        None
+    }
+
+    /// The columns that go with each message but are no part of its content, such as its key.
+    fn metadata_columns(&self) -> &[usize] {
+        &[]
+    }
+
+    /// Why it cannot send rows in this format.
+    fn unfit_format(&self, _: &OutputFormat, _: &Schema) -> Option<&'static str> {
+        None
     }
 
     /// Whether its committer keeps files in [`paths::published`].

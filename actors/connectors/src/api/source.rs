@@ -38,6 +38,8 @@ pub enum InputKind {
     Stream,
     /// A stream in which each message is decoded on its own. The app file must name a `format`.
     Messages,
+    /// A stream of records that the source itself turns into JSON, so there is no `format`.
+    Objects,
     /// Rows with named columns, so there is no `format`.
     Rows,
     /// Rows with named columns, in Arrow files. The source's own options include `where`.
@@ -48,6 +50,11 @@ pub enum InputKind {
 
 impl InputKind {
     pub const WHERE: Opt = Opt::new("where", Kind::Text, "A condition. Rows for which it is not true are filtered.");
+    pub const FIELDS: Opt = Opt::new(
+        "fields",
+        Kind::Named(&Kind::Text),
+        "Further fields, each with the part of the message that it gets, such as key or header.NAME.",
+    );
 }
 
 /// What [`SourceKind::read`] is given.
@@ -97,6 +104,8 @@ pub struct FileRules {
     pub finds_duplicates: bool,
     /// Whether its files are also compared with the files of other sources.
     pub shares_duplicates: bool,
+    /// The names of the hosts that it collects from. Each file's path then starts with the name of its host.
+    pub hosts: Vec<String>,
 }
 
 impl Default for FileRules {
@@ -107,11 +116,17 @@ impl Default for FileRules {
             has_unique_names: false,
             finds_duplicates: true,
             shares_duplicates: true,
+            hosts: Vec::new(),
         }
     }
 }
 
 impl FileRules {
+    /// The host that the file at this path has come from. A file that an operator has named may have none.
+    pub fn host_of(&self, path: &Path) -> Option<&str> {
+        self.hosts.iter().map(String::as_str).find(|host| path.parent().is_some_and(|folder| folder.starts_with(host)))
+    }
+
     /// The names that the pattern captures.
     pub fn captures(&self) -> impl Iterator<Item = &str> {
         self.pattern.iter().flat_map(Regex::capture_names).flatten()
@@ -167,7 +182,7 @@ pub enum AfterReading {
     Gone,
     /// It stays in its directory. The source remembers it by its name and its inode.
     StaysInDirectory,
-    /// It stays in a remote store. The source remembers it by its name.
+    /// It stays in a remote store, at least for a while. The source remembers it by its name.
     StaysInStore,
 }
 

@@ -1,15 +1,17 @@
 //! The trait that each source implements, and the types of its answers.
 
 use std::any::Any;
+use std::collections::BTreeMap;
 use std::fs::Metadata;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use futures_util::future::LocalBoxFuture;
 use millrace_checkpoint::{AppStore, Input, LedgerEntry, StoreError};
+use millrace_formats::Field;
 use millrace_operators::ALL_READ;
 
-use super::{AppContext, AppView, Capabilities, InputFile, Resources, SourceContext, SourceSpec};
+use super::{AppContext, AppView, Capabilities, InputFile, Probe, Resources, SourceContext, SourceSpec};
 use crate::clock;
 use crate::disk::relocation::Relocation;
 use crate::fault::Fault;
@@ -34,6 +36,26 @@ pub trait SourceConfig: Any + Send + Sync {
     /// How many of its units may be uncommitted at once, given the app's number of chains. A source whose units wait in
     /// memory needs a limit.
     fn max_units_in_flight(&self, _chains: usize) -> Option<usize> {
+        None
+    }
+
+    /// Tries the connections and the rights that it needs.
+    fn probe(&self, _: &dyn AppView, _: &SourceSpec) -> Vec<Probe> {
+        Vec::new()
+    }
+
+    /// The hosts that it cannot read at present, each with the cause. The app goes on without them.
+    fn down_hosts(&self, _: &Resources) -> BTreeMap<String, String> {
+        BTreeMap::new()
+    }
+
+    /// The fields that each record gets from its message, such as the key.
+    fn metadata(&self) -> Vec<Field> {
+        Vec::new()
+    }
+
+    /// How long a unit stays open if the app does not say, where the usual time would keep senders waiting.
+    fn cut_age(&self) -> Option<Duration> {
         None
     }
 

@@ -19,11 +19,13 @@ pub struct Split {
     pub chain: Option<usize>,
     /// Why the input cannot be read, if the source knows that already. The unit then fails with this cause.
     pub failure: Option<String>,
+    /// The source's senders that have input waiting. Windows wait for them, even before their first record.
+    pub waiting_senders: Vec<String>,
 }
 
 impl Split {
     pub fn new(file: InputFile, content: Content, ack: Ack) -> Self {
-        Self { file, content, ack, chain: None, failure: None }
+        Self { file, content, ack, chain: None, failure: None, waiting_senders: Vec::new() }
     }
 }
 

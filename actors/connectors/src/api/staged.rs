@@ -73,6 +73,11 @@ impl Staged {
         }
     }
 
+    /// Tells the watchdog that the sink is alive, while it waits for its destination.
+    pub fn beat(&self) {
+        (self.heartbeat)();
+    }
+
     pub fn exists(&self) -> Result<bool, Fault> {
         self.path.try_exists().doing("look at", &self.path)
     }

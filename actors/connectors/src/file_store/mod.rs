@@ -3,8 +3,10 @@
 //! is read.
 
 pub mod earlier;
+pub(crate) mod hosts;
 pub mod members;
 pub mod memory;
+pub mod readiness;
 pub(crate) mod selection;
 pub(crate) mod similarity;
 
@@ -16,6 +18,8 @@ use crate::api::FileRules;
 
 /// Every file gives these fields to its records, before the captures from its name.
 pub const NAME_FIELDS: [&str; 2] = ["name", "path"];
+/// The further field of a source with `hosts`.
+pub const HOST_FIELD: &str = "host";
 
 #[derive(Clone, Copy, PartialEq)]
 enum Duplicates {
@@ -49,9 +53,10 @@ pub(crate) const DUPLICATE_SCOPE: Opt = Opt::new(
 )
 .default("app");
 
-fn read_name_pattern(node: &Node) -> Option<Regex> {
+fn read_name_pattern(node: &Node, has_hosts: bool) -> Option<Regex> {
     let pattern = read_pattern(node)?;
-    if let Some(taken) = pattern.capture_names().flatten().find(|capture| NAME_FIELDS.contains(capture)) {
+    let is_taken = |capture: &&str| NAME_FIELDS.contains(capture) || has_hosts && *capture == HOST_FIELD;
+    if let Some(taken) = pattern.capture_names().flatten().find(is_taken) {
         return node.refuse(format!("every file has `file.{taken}` already"), "give the capture another name");
     }
     Some(pattern)
@@ -66,8 +71,10 @@ pub fn read_rules(options: Fields) -> FileRules {
         }
         _ => node.choice("scope", SCOPES),
     });
+    let hosts = options.get(hosts::KEY).and_then(hosts::read_names).unwrap_or_default();
     FileRules {
-        pattern: options.get(PATTERN).and_then(read_name_pattern),
+        pattern: options.get(PATTERN).and_then(|pattern| read_name_pattern(pattern, !hosts.is_empty())),
+        hosts,
         skipped_members: options.get(SKIP_MEMBERS).and_then(read_pattern),
         has_unique_names: duplicates == Some(Duplicates::Name),
         finds_duplicates: duplicates != Some(Duplicates::None),

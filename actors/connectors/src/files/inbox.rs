@@ -10,10 +10,11 @@ use std::time::{Duration, Instant};
 use super::DirectorySource;
 use super::listing::Listed;
 use super::options::Handling;
-use super::writers::{self, Writers};
+use super::writers::Writers;
 use crate::api::InputFile;
 use crate::clock;
 use crate::disk::identity::{FileVersion, Stat};
+use crate::file_store::readiness;
 use crate::file_store::selection::{FileOrder, capture_rank};
 
 /// A scan keeps only the first names, so that a large backlog needs little memory.
@@ -153,7 +154,7 @@ impl Inbox {
             } else if timer.delay != Some(Delay::OpenLine)
                 && !open_line_wait.is_zero()
                 && (timer.is_remote || !writers.would_show(&path))
-                && writers::ends_within_line(&path, source.decoding.format())
+                && readiness::ends_within_line(&path, &path.to_string_lossy(), source.decoding.format())
             {
                 let unchanged_for = clock::since((timer.stat.changed_at / 1000) as i64);
                 let time_left =

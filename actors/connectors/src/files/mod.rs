@@ -21,6 +21,5 @@ use crate::api::Connector;
 
 pub use sink::{LocalFiles, SINK};
 pub use source::DirectorySource;
-pub use writers::lacks_line_end;
 
 pub(crate) const CONNECTOR: Connector = Connector { source: Some(source::SOURCE), sink: Some(SINK), ..Connector::NONE };

@@ -1,6 +1,6 @@
 //! The options under a source's `files`: where the files are, when one is ready, and what happens to it afterwards.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,6 +12,7 @@ use regex::Regex;
 use super::layout;
 use crate::api::{Directory, FileRules};
 use crate::disk::same_path;
+use crate::file_store::readiness::{MARKER, Marker, ORDER, RECURSIVE, read_order};
 use crate::file_store::selection::FileOrder;
 use crate::file_store::{DUPLICATE_SCOPE, DUPLICATES, PATTERN, SKIP_MEMBERS};
 
@@ -19,22 +20,12 @@ const MAX_PRIORITY: usize = 1000;
 
 const DIRECTORY: Opt =
     Opt::new("directory", Kind::TEXTS, "The directory in which the files arrive, or a list of directories.");
-const RECURSIVE: Opt = Opt::new("recursive", Kind::Flag, "Also take files from nested directories.").default("false");
 const SETTLE: Opt = Opt::new(
     "settle",
     Kind::Duration,
     "How long a file must stay unchanged before it is read. With a marker, it need not wait.",
 )
 .default("5s");
-const MARKER: Opt =
-    Opt::new("marker", Kind::Text, "A file is ready once a file of this name is beside it, such as '{name}.done'.");
-const ORDERS: [(&str, FileOrder); 2] = [("name", FileOrder::Name), ("time", FileOrder::Time)];
-const ORDER: Opt = Opt::new(
-    "order",
-    Kind::Either(&Kind::Text, &Kind::Choice(&["name", "time"])),
-    "The order in which waiting files are read: by name, by time, or by a capture such as file.number.",
-)
-.default("name");
 const PRIORITY: Opt =
     Opt::new("priority", Kind::Number, "Files of a source with a higher priority are read first.").default("0");
 const POLL: Opt =
@@ -109,39 +100,6 @@ pub(super) struct Archive {
     pub(super) keep: Option<Duration>,
 }
 
-/// The name pattern of a marker file, which says that another file is complete.
-#[derive(Clone)]
-pub(super) struct Marker {
-    before: String,
-    is_of_stem: bool,
-    after: String,
-}
-
-impl Marker {
-    fn read(node: &Node) -> Option<Self> {
-        let text = node.text()?;
-        let parts = |(place, is_of_stem)| text.split_once(place).map(|(before, after)| (before, is_of_stem, after));
-        match [("{name}", false), ("{stem}", true)].into_iter().find_map(parts) {
-            Some((before, is_of_stem, after))
-                if before.len() + after.len() > 0 && ![before, after].concat().contains(['/', '{', '}', '\0']) =>
-            {
-                Some(Self { before: before.to_owned(), is_of_stem, after: after.to_owned() })
-            }
-            _ => node.refuse("a marker's name is made from `{name}` or `{stem}`", "such as '{name}.done', in quotes"),
-        }
-    }
-
-    /// The path of the marker for `file`. The stem of both `a.csv` and `a.csv.gz` is `a`.
-    pub(super) fn of(&self, file: &Path) -> PathBuf {
-        let name = file.file_name().unwrap_or_default();
-        let is_compressed = Compression::of_name(&file.to_string_lossy()) != Compression::None;
-        let stem = (if is_compressed { file.file_stem() } else { Some(name) })
-            .and_then(|name| Path::new(name).file_stem())
-            .filter(|_| self.is_of_stem);
-        file.with_file_name(OsString::from_iter([self.before.as_ref(), stem.unwrap_or(name), self.after.as_ref()]))
-    }
-}
-
 impl Archive {
     fn read(node: &Node, base: &Path, inputs: &[Arc<Directory>]) -> Option<Self> {
         let read_directory = |node: &Node| match base.join(node.text()?) {
@@ -189,18 +147,6 @@ fn read_handling(options: Fields) -> Option<Handling> {
         node.problem(format!("`{name}` does not go with `{word}`"), "remove it");
     }
     Some(handling)
-}
-
-fn read_order(node: &Node, rules: &FileRules) -> Option<FileOrder> {
-    let Some(capture) = node.text()?.strip_prefix("file.") else {
-        return node.choice("order", ORDERS);
-    };
-    match rules.captures().any(|known| known == capture) {
-        true => Some(FileOrder::Capture(capture.to_owned())),
-        false => {
-            node.refuse(format!("the `pattern` captures no `{capture}`"), format!("put `(?<{capture}>...)` in it"))
-        }
-    }
 }
 
 impl DirectoryOptions {
@@ -257,11 +203,10 @@ impl DirectoryOptions {
 
     pub(super) fn wants(&self, name: &OsStr) -> bool {
         let name = name.to_string_lossy();
-        let is_marker = |Marker { before, after, .. }: &Marker| name.starts_with(before) && name.ends_with(after);
         !self.directories.is_empty()
             && !name.starts_with('.')
             && self.pattern.as_ref().is_none_or(|pattern| pattern.is_match(&name))
-            && !self.marker.as_ref().is_some_and(is_marker)
+            && !self.marker.as_ref().is_some_and(|marker| marker.matches(&name))
             && (self.handling != Handling::Growing || Compression::of_name(&name) == Compression::None)
     }
 

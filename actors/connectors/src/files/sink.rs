@@ -5,8 +5,10 @@ use std::sync::Arc;
 use millrace_config::{Kind, Opt};
 
 use crate::api::{
-    Committer, Guarantee, Payload, PublishError, ShutdownTime, SinkConfig, SinkContext, SinkKind, Staged,
+    AppView, Committer, Guarantee, Payload, Probe, PublishError, ShutdownTime, SinkConfig, SinkContext, SinkKind,
+    SinkSpec, Staged,
 };
+use crate::disk::probe_directory;
 use crate::publishing::local;
 
 pub const SINK: SinkKind = SinkKind {
@@ -26,6 +28,10 @@ impl SinkConfig for LocalFiles {
 
     fn open(&self, _: &ShutdownTime) -> Box<dyn Committer> {
         Box::new(Self)
+    }
+
+    fn probe(&self, app: &dyn AppView, sink: &SinkSpec) -> Option<Probe> {
+        Some(probe_directory(&app.table(&sink.name, Some(sink.directory.as_deref()?)), true))
     }
 }
 

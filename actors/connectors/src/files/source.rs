@@ -18,12 +18,12 @@ use super::unread::Unread;
 use super::{archive, directory_lock, listing, retry, returned, rewind};
 use crate::api::{
     AfterReading, AppContext, AppView, Capabilities, Conflict, Directory, FailedUnit, Guarantee, InputFile, InputKind,
-    NOTHING_READ, Resources, Retry, Rewind, SourceConfig, SourceContext, SourceKind, SourceOptions, SourceSpec,
+    NOTHING_READ, Probe, Resources, Retry, Rewind, SourceConfig, SourceContext, SourceKind, SourceOptions, SourceSpec,
     StateMismatch, StoreAccess, WaitingFiles,
 };
 use crate::connector_state;
 use crate::disk::identity::Stat;
-use crate::disk::same_path;
+use crate::disk::{probe_directory, same_path};
 use crate::fault::Fault;
 use crate::file_store::memory::{self, SeenFile};
 use crate::logbook::LoggedInput;
@@ -132,6 +132,12 @@ impl SourceConfig for DirectorySource {
     fn max_units_in_flight(&self, _: usize) -> Option<usize> {
         // The next slice of a growing file starts at the position that the last one has committed.
         (self.options.handling == Handling::Growing).then_some(1)
+    }
+
+    fn probe(&self, _: &dyn AppView, _: &SourceSpec) -> Vec<Probe> {
+        let is_written = self.options.handling == Handling::Move;
+        let inputs = self.options.directories.iter().map(|directory| probe_directory(&directory.path, is_written));
+        inputs.chain(self.options.archive.directory.iter().map(|archive| probe_directory(archive, true))).collect()
     }
 
     fn reads_directory(&self, directory: &Path) -> bool {

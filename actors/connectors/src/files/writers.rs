@@ -2,12 +2,10 @@
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-
-use millrace_formats::{Compression, InputFormat, archive};
 
 /// The kernel gives the namespace that has all processes this inode number, on every machine.
 const INITIAL_PID_NAMESPACE: u64 = 0xefff_fffc;
@@ -75,23 +73,4 @@ impl Writers {
         // A file with several names may be open under another.
         self.sees_all_processes && file.metadata().is_ok_and(|found| is_visible(found.uid()) && found.nlink() == 1)
     }
-}
-
-/// Whether the file's last line has no end. False for a compressed file or an archive, because unpacking detects a
-/// truncation. False for an unreadable file, because its chain reports that.
-pub(super) fn ends_within_line(path: &Path, format: &InputFormat) -> bool {
-    format.can_grow()
-        && Compression::of_name(&path.to_string_lossy()) == Compression::None
-        && File::open(path)
-            .is_ok_and(|file| lacks_line_end(&file) && !archive::is_archive(&file, &path.to_string_lossy()))
-}
-
-/// False for a file that is empty, or cannot be read.
-pub fn lacks_line_end(file: &File) -> bool {
-    let last_byte = || {
-        let mut byte = [0];
-        file.read_exact_at(&mut byte, file.metadata().ok()?.len().checked_sub(1)?).ok()?;
-        Some(byte[0])
-    };
-    last_byte().is_some_and(|byte| !b"\r\n".contains(&byte))
 }

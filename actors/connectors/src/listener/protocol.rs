@@ -12,13 +12,17 @@ use tokio::sync::watch;
 
 use super::ReceiveBuffer;
 use super::drops::Drops;
-use crate::api::SourceSpec;
+use crate::api::{Probe, SourceSpec};
 use crate::fault::DynError;
 
 /// How one kind of listener reads.
 pub(crate) trait Protocol: DynEq + Send + Sync {
     /// Binds the socket, inside the runtime that will read it. The result reads until the channel is closed.
     fn open(&self, channel: Channel) -> io::Result<Reading>;
+
+    fn probe(&self) -> Option<Probe> {
+        None
+    }
 
     /// Whether reading may be delayed while actors on the same thread are busy. If not, the listener gets its own
     /// thread.

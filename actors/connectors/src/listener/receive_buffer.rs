@@ -66,7 +66,7 @@ impl Contents {
             let number = u64::from_be_bytes(number);
             // A batch may have been stored although it had committed, if the outcome of that commit was unknown.
             if number >= contents.end {
-                contents.push(number, Arc::new(Framed { preamble, bytes, ends, refusal }));
+                contents.push(number, Arc::new(Framed { preamble, bytes, ends, refusal, sender: None }));
             }
         }
         Ok(Self { persisted_until: contents.end, ..contents })

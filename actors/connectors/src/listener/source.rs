@@ -6,7 +6,7 @@ use futures_util::future::LocalBoxFuture;
 use millrace_formats::Framed;
 
 use super::{Listeners, Protocol, ReceiveBuffer};
-use crate::api::{Capabilities, Once, SourceConfig, SourceContext};
+use crate::api::{AppView, Capabilities, Once, Probe, SourceConfig, SourceContext, SourceSpec};
 use crate::fault::Fault;
 use crate::streaming::{self, SourceReader, UnitEnd};
 
@@ -61,6 +61,10 @@ impl SourceConfig for ListenerSource {
 
     fn run<'a>(&'a self, context: SourceContext<'a>) -> LocalBoxFuture<'a, Result<(), Fault>> {
         Box::pin(run(context))
+    }
+
+    fn probe(&self, _: &dyn AppView, _: &SourceSpec) -> Vec<Probe> {
+        self.0.probe().into_iter().collect()
     }
 
     fn exclusive(&self) -> Option<String> {

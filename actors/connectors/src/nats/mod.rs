@@ -7,5 +7,9 @@ mod source;
 
 use crate::api::Connector;
 
-pub(crate) const CONNECTOR: Connector =
-    Connector { source: Some(source::SOURCE), sink: Some(sink::SINK), lookup: None, silenced_crates: &["async_nats"] };
+pub(crate) const CONNECTOR: Connector = Connector {
+    source: Some(source::SOURCE),
+    sink: Some(sink::SINK),
+    silenced_crates: &["async_nats"],
+    ..Connector::NONE
+};

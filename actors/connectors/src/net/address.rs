@@ -7,6 +7,9 @@ use std::time::Duration;
 
 use millrace_config::{Fields, Kind, Node, Opt};
 use rustix::net::sockopt;
+use tokio::net::TcpStream;
+
+use super::{CONNECT_TIMEOUT, io_within};
 
 const KEEP_ALIVE_AFTER: Duration = Duration::from_secs(60);
 const KEEP_ALIVE_PERIOD: Duration = Duration::from_secs(10);
@@ -41,15 +44,56 @@ impl Endpoint {
     }
 
     pub(crate) fn read_connect(node: &Node) -> Option<String> {
+        match Address::parse(node.text()?, None) {
+            Some(_) => node.string(),
+            None => node.refuse("expected HOST:PORT", "such as 'switch.example:9000' or '[::1]:9000'"),
+        }
+    }
+}
+
+/// A host and its port. The host name is resolved for each connection.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Address {
+    /// An IPv6 address has its brackets.
+    pub(crate) host: String,
+    pub(crate) port: u16,
+}
+
+impl Address {
+    pub(crate) fn parse(text: &str, usual_port: Option<u16>) -> Option<Self> {
         let is_host = |host: &str| match host.strip_prefix('[').and_then(|host| host.strip_suffix(']')) {
             Some(address) => address.split('%').next().is_some_and(|address| address.parse::<Ipv6Addr>().is_ok()),
             None => !host.is_empty() && host.chars().all(|c| c.is_alphanumeric() || "._-".contains(c)),
         };
-        match node.text()?.rsplit_once(':') {
-            Some((host, port)) if is_host(host) && port.parse::<u16>().is_ok_and(|port| port > 0) => node.string(),
-            _ => node.refuse("expected HOST:PORT", "such as 'switch.example:9000' or '[::1]:9000'"),
-        }
+        let (host, port) = match text.rsplit_once(':') {
+            Some((host, port)) if !text.ends_with(']') => (host, port.parse().ok()?),
+            _ => (text, usual_port?),
+        };
+        (is_host(host) && port > 0).then(|| Self { host: host.to_owned(), port })
     }
+
+    pub(crate) fn read(node: &Node, usual_port: u16) -> Option<Self> {
+        Self::parse(node.text()?, Some(usual_port))
+            .or_else(|| node.refuse("expected HOST or HOST:PORT", "such as switch.example, or '[::1]:2222'"))
+    }
+
+    /// Without the brackets of an IPv6 address.
+    pub(crate) fn bare_host(&self) -> &str {
+        self.host.trim_matches(['[', ']'])
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}:{}", self.host, self.port)
+    }
+}
+
+/// Opens a connection that notices a vanished peer, and does not delay small requests.
+pub(crate) async fn connect(address: String) -> std::io::Result<TcpStream> {
+    let stream = io_within(CONNECT_TIMEOUT, TcpStream::connect(address)).await?;
+    stream.set_nodelay(true)?;
+    keep_alive(&stream).map(|()| stream)
 }
 
 impl fmt::Display for Endpoint {

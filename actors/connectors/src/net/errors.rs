@@ -1,9 +1,12 @@
 //! Shows and classifies the errors of other systems.
 
+use std::borrow::Cow;
 use std::error::Error;
 use std::io::{self, ErrorKind};
+use std::sync::LazyLock;
 use std::time::Duration;
 
+use regex::Regex;
 use rustix::io::Errno;
 
 use crate::fault::{DynError, Fault};
@@ -22,7 +25,7 @@ pub fn describe(error: &(dyn Error + 'static)) -> String {
     let causes = causes(error).map(ToString::to_string);
     // Some libraries include the cause in their own message, and others do not.
     let all = causes.reduce(|all, cause| if all.contains(&cause) { all } else { format!("{all}: {cause}") });
-    without_echoes(&all.unwrap_or_default()).replace('\n', "; ")
+    without_signatures(&without_echoes(&all.unwrap_or_default())).replace('\n', "; ")
 }
 
 /// Makes the fault "cannot `action` `place`: error", which pauses the app.
@@ -33,6 +36,11 @@ pub fn cannot(action: &str, place: &impl std::fmt::Display, error: &DynError) ->
 /// Whether the error means that the other system cannot be reached. A refusal or a fault of the local disk does not.
 pub(crate) fn is_unreachable(error: &(dyn Error + 'static)) -> bool {
     causes(error).any(|cause| cause.is::<TimedOut>() || cause.downcast_ref().is_some_and(is_network_error))
+}
+
+/// An error for which [`is_unreachable`] is true.
+pub(crate) fn outage(cause: impl Into<DynError>) -> io::Error {
+    io::Error::new(ErrorKind::ConnectionAborted, cause)
 }
 
 fn is_network_error(error: &io::Error) -> bool {
@@ -81,7 +89,16 @@ fn without_echoes(text: &str) -> String {
     before.to_owned() + &Vec::from_iter(code.into_iter().chain(message)).join(": ")
 }
 
+/// An error may quote the request's URL, whose query can hold the signature that grants access.
+fn without_signatures(text: &str) -> Cow<'_, str> {
+    static SIGNATURE: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?i)([?&](sig|[a-z-]*signature|[a-z-]*token)=)[^&\s)]+").expect("a valid pattern")
+    });
+    SIGNATURE.replace_all(text, "$1***")
+}
+
 #[cfg(test)]
+
 mod tests {
     use super::*;
 

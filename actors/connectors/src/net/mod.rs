@@ -1,9 +1,14 @@
 //! What the clients of other systems share: addresses, secrets, time limits and the text of errors.
 
 mod address;
+mod certificate;
 mod errors;
+pub(crate) mod http;
+mod listening;
 mod secret;
+pub(crate) mod tls;
 
+use std::io;
 use std::sync::OnceLock;
 use std::time::Duration;
 
@@ -14,9 +19,10 @@ use crate::fault::DynError;
 use errors::TimedOut;
 
 pub use address::read_http_url;
-pub(crate) use address::{CONNECT, Endpoint, LISTEN, keep_alive};
-pub(crate) use errors::{ErrorDocument, causes, is_unreachable};
+pub(crate) use address::{Address, CONNECT, Endpoint, LISTEN, connect, keep_alive};
+pub(crate) use errors::{ErrorDocument, causes, is_unreachable, outage};
 pub use errors::{cannot, describe};
+pub(crate) use listening::{bind_udp, probe_listening};
 pub use secret::Secret;
 
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -29,6 +35,11 @@ pub async fn within<T, E: Into<DynError>>(
 ) -> Result<T, DynError> {
     let result = tokio::time::timeout(limit, work).await;
     result.map_err(|_| TimedOut(limit))?.map_err(Into::into)
+}
+
+/// Like [`within`], for code that tells errors apart by their kind.
+pub(crate) async fn io_within<T>(limit: Duration, work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+    tokio::time::timeout(limit, work).await.map_err(|_| io::Error::new(io::ErrorKind::TimedOut, TimedOut(limit)))?
 }
 
 /// Runs the future on a runtime that outlives the actors, so that connections survive restarts. Any thread may call it,

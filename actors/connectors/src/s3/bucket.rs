@@ -1,28 +1,17 @@
 //! A place in a bucket of S3, or of a store that speaks its protocol.
 
-use std::fmt;
-use std::time::Duration;
-
 use millrace_config::{Fields, Kind, Node, Opt};
 use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey, Checksum};
-use object_store::path::Path;
-use object_store::{BackoffConfig, ClientOptions, HeaderMap, HeaderValue, RetryConfig};
+use object_store::{ClientOptions, HeaderMap, HeaderValue};
 
+use crate::buckets::{ENDPOINT, INSTANCE_ROLE, Location};
 use crate::fault::DynError;
-use crate::net::{CONNECT_TIMEOUT, Secret, TIMEOUT, read_http_url};
-
-/// The client retries only briefly, because operators see the app's own retries and not these.
-pub(super) const RETRIES: usize = 2;
-pub(super) const LONGEST_BACK_OFF: Duration = Duration::from_millis(300);
+use crate::net::{Secret, TIMEOUT};
 
 const URL: Opt = Opt::new("url", Kind::Text, "The bucket and an optional folder in it: s3://BUCKET/FOLDER.");
-const ENDPOINT: Opt = Opt::new("endpoint", Kind::Text, "The address of a store other than Amazon's.");
 const REGION: Opt = Opt::new("region", Kind::Text, "The bucket's region. By default it is taken from AWS_REGION.");
 const ACCESS_KEY: Opt = Opt::new("access_key", Secret::KIND, "By default it is taken from AWS_ACCESS_KEY_ID.");
 const SECRET_KEY: Opt = Opt::new("secret_key", Secret::KIND, "By default it is taken from AWS_SECRET_ACCESS_KEY.");
-const INSTANCE_ROLE: Opt =
-    Opt::new("instance_role", Kind::Flag, "Use the role of the machine, container or pod in place of keys.")
-        .default("false");
 const CONDITIONAL_PUT: Opt =
     Opt::new("conditional_put", Kind::Flag, "Ask the store to refuse a key that already has an object.")
         .default("true");
@@ -31,28 +20,15 @@ const CHECKSUM: Opt =
 
 #[derive(Clone, PartialEq)]
 pub struct Bucket {
-    name: String,
-    pub prefix: Path,
-    endpoint: Option<String>,
+    pub location: Location,
     region: Option<String>,
     keys: Option<(Secret, Secret)>,
     /// Whether to use the role of the machine or container, if no keys are given.
     has_role: bool,
-    pub timeout: Duration,
     /// Whether the store is asked to refuse a put to a key that already has an object. Only a sink does that.
     pub puts_conditionally: bool,
     /// Whether puts carry a checksum, without which a bucket with Object Lock refuses them.
     sends_checksums: bool,
-}
-
-fn read_url(node: &Node) -> Option<(String, Path)> {
-    let parts = node.text()?.strip_prefix("s3://").map(|rest| rest.split_once('/').unwrap_or((rest, "")));
-    let is_name = |name: &str| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
-    let read =
-        parts.filter(|(name, _)| is_name(name)).and_then(|(name, path)| Some((name.into(), Path::parse(path).ok()?)));
-    read.or_else(|| {
-        node.refuse("expected s3://BUCKET or s3://BUCKET/FOLDER", "a server other than Amazon's goes in `endpoint`")
-    })
 }
 
 impl Bucket {
@@ -60,25 +36,19 @@ impl Bucket {
     pub(super) const SINK_OPTIONS: &[Opt] = &[CONDITIONAL_PUT, CHECKSUM];
 
     pub fn read(options: Fields, base: &std::path::Path) -> Option<Self> {
-        let url = options.required(URL).and_then(read_url);
-        let endpoint = options.optional(ENDPOINT, read_http_url);
+        let location = Location::read(options, URL, "s3://BUCKET");
         let region = options.optional(REGION, |region| region.name().map(str::to_owned));
         let has_role = options.value(INSTANCE_ROLE, Node::boolean);
-        let timeout = options.value(TIMEOUT, Node::positive_duration);
         let key = |name| Secret::read(options.required(name)?, base);
         let keys = match options.get(ACCESS_KEY).or(options.get(SECRET_KEY)) {
             Some(_) => Some(key(ACCESS_KEY).zip(key(SECRET_KEY))?),
             None => None,
         };
-        let (name, prefix) = url?;
         Some(Self {
-            name,
-            prefix,
-            endpoint: endpoint?,
+            location: location?,
             region: region?,
             keys,
             has_role: has_role?,
-            timeout: timeout?,
             puts_conditionally: false,
             sends_checksums: false,
         })
@@ -91,14 +61,8 @@ impl Bucket {
         Some(Self { puts_conditionally: puts_conditionally?, sends_checksums: sends_checksums?, ..bucket })
     }
 
-    pub(crate) fn client_options(&self) -> ClientOptions {
-        let client = ClientOptions::new().with_allow_http(true).with_connect_timeout(CONNECT_TIMEOUT);
-        // A large object may take any time, so only the time without data is limited.
-        client.with_timeout_disabled().with_read_timeout(self.timeout)
-    }
-
     pub fn open(&self) -> Result<AmazonS3, DynError> {
-        self.open_with(self.client_options())
+        self.open_with(self.location.client_options())
     }
 
     /// A client for putting objects and parts. Object Lock needs a header with the checksum's name, which the library
@@ -117,7 +81,7 @@ impl Bucket {
         if let Some((name, value)) = header {
             headers.insert(name, HeaderValue::from_static(value));
         }
-        self.open_with(self.client_options().with_default_headers(headers))
+        self.open_with(self.location.client_options().with_default_headers(headers))
     }
 
     /// What the app file does not say comes from the usual `AWS_` variables.
@@ -139,7 +103,9 @@ impl Bucket {
             _ => {}
         }
         let environment = AmazonS3Builder::from_env();
-        for (key, own) in [(AmazonS3ConfigKey::S3Endpoint, &self.endpoint), (AmazonS3ConfigKey::Region, &self.region)] {
+        for (key, own) in
+            [(AmazonS3ConfigKey::S3Endpoint, &self.location.endpoint), (AmazonS3ConfigKey::Region, &self.region)]
+        {
             if let Some(value) = own.clone().or_else(|| environment.get_config_value(&key)) {
                 builder = builder.with_config(key, value);
             }
@@ -150,30 +116,7 @@ impl Bucket {
         if self.sends_checksums {
             builder = builder.with_checksum_algorithm(Checksum::SHA256);
         }
-        let backoff = BackoffConfig { max_backoff: LONGEST_BACK_OFF, ..BackoffConfig::default() };
-        let retry = RetryConfig { backoff, max_retries: RETRIES, retry_timeout: self.timeout };
-        Ok(builder.with_bucket_name(&self.name).with_client_options(client).with_retry(retry).build()?)
-    }
-
-    /// The endpoint as written in the app file, or an empty string.
-    pub fn endpoint(&self) -> &str {
-        self.endpoint.as_deref().unwrap_or_default()
-    }
-
-    /// The prefix with a final `/`, or an empty string for the whole bucket.
-    pub fn folder(&self) -> String {
-        if self.prefix.as_ref().is_empty() { String::new() } else { format!("{}/", self.prefix) }
-    }
-
-    /// The key for a path relative to the prefix. Only characters that no key may have are escaped.
-    pub fn key(&self, path: &str) -> Path {
-        let key = format!("{}/{path}", self.prefix);
-        Path::parse(&key).unwrap_or_else(|_| Path::from(key))
-    }
-}
-
-impl fmt::Display for Bucket {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "s3://{}/{}", self.name, self.prefix)
+        let builder = builder.with_bucket_name(&self.location.bucket).with_retry(self.location.retries());
+        Ok(builder.with_client_options(client).build()?)
     }
 }

@@ -11,8 +11,7 @@ use object_store::signer::{Method, SignedUrlOptions, Signer};
 use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 
-use super::Bucket;
-use super::bucket::{LONGEST_BACK_OFF, RETRIES};
+use crate::buckets::{LONGEST_BACK_OFF, Listed, Location, Page, RETRIES, Refused};
 use crate::fault::DynError;
 
 /// The clock difference that S3 allows.
@@ -20,26 +19,12 @@ const SIGNATURE_LIFE: Duration = Duration::from_secs(15 * 60);
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-pub(crate) struct Listed {
-    pub(crate) key: String,
-    pub(crate) size: u64,
-    pub(crate) last_modified: String,
-    pub(crate) e_tag: Option<String>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-pub(crate) struct Page {
+struct Listing {
     #[serde(default)]
-    pub(crate) contents: Vec<Listed>,
-    pub(crate) next_continuation_token: Option<String>,
+    contents: Vec<Listed>,
+    next_continuation_token: Option<String>,
     encoding_type: Option<String>,
 }
-
-/// The store has understood the request, and turned it down.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub(crate) struct Refused(String);
 
 pub(crate) struct Lister {
     store: AmazonS3,
@@ -47,7 +32,7 @@ pub(crate) struct Lister {
 }
 
 impl Lister {
-    pub(crate) fn new(bucket: &Bucket, store: AmazonS3) -> Result<Self, DynError> {
+    pub(crate) fn new(bucket: &Location, store: AmazonS3) -> Result<Self, DynError> {
         Ok(Self { store, client: ReqwestConnector::default().connect(&bucket.client_options())? })
     }
 
@@ -65,13 +50,13 @@ impl Lister {
             let said = format!("{status}: {}", String::from_utf8_lossy(&body));
             return Err(if status.is_server_error() { said.into() } else { Refused(said).into() });
         }
-        let mut page: Page = quick_xml::de::from_reader(&body[..])?;
+        let mut page: Listing = quick_xml::de::from_reader(&body[..])?;
         if page.encoding_type.as_deref() == Some("url") {
             for object in &mut page.contents {
                 object.key = percent_decode_str(&object.key.replace('+', " ")).decode_utf8_lossy().into_owned();
             }
         }
-        Ok(page)
+        Ok(Page { objects: page.contents, next: page.next_continuation_token })
     }
 
     /// Lists up to 1,000 objects whose keys begin with `prefix`, in order. `token` comes from the previous page.

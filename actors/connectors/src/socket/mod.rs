@@ -1,8 +1,11 @@
 //! TCP, UDP, standard input and standard output. None of them has acknowledgements.
 
+mod incoming;
+mod outgoing;
 mod sending;
 mod stdin_source;
 mod stdout_sink;
+mod tcp_address;
 mod tcp_sink;
 mod tcp_source;
 mod udp_sink;

@@ -1,58 +1,59 @@
 //! A TCP sink, as a server or as a client.
 
 use std::io::{self, BufRead, ErrorKind, Read, Write};
-use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
+use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use millrace_config::{Kind, Node, Opt};
-use rustix::net::RecvFlags;
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
 
-use super::sending::{classify, no_address, send_each};
+use super::outgoing::Outgoing;
+use super::sending::{classify, send_each};
+use super::tcp_address::TcpAddress;
 use crate::api::{
-    Committer, Guarantee, Payload, PublishError, ShutdownTime, SinkConfig, SinkContext, SinkKind, SinkSpec, Staged,
+    AppView, Committer, Guarantee, Payload, Probe, PublishError, ShutdownTime, SinkConfig, SinkContext, SinkKind,
+    SinkOptions, SinkSpec, Staged,
 };
 use crate::fault::DynError;
-use crate::net::{CONNECT, CONNECT_TIMEOUT, Endpoint, LISTEN, TIMEOUT, keep_alive};
+use crate::net::tls::TLS;
+use crate::net::{CONNECT, Endpoint, LISTEN, TIMEOUT, keep_alive};
 
 const MAX_CLIENTS: usize = 256;
 /// How long one attempt waits for a first client.
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(2);
-/// Data from a receiver is discarded. This limits the reads in one check, in case it never stops sending.
-const MAX_DISCARDS: usize = 256;
 /// How long one write may block. The kernel restarts its timeout with each call, so the total wait is measured here.
 const WRITE_SLICE: Duration = Duration::from_millis(50);
 /// How long a receiver may read nothing, once the shutdown has lasted longer than `timeout`.
 const SHUTDOWN_IDLE_TIMEOUT: Duration = Duration::from_secs(1);
 
-const OPTIONS: &[Opt] = &[LISTEN, CONNECT, TIMEOUT];
+const OPTIONS: &[Opt] = &[LISTEN, CONNECT, TLS, TIMEOUT];
 
 pub(super) const SINK: SinkKind = SinkKind {
     option: Opt::new("tcp", Kind::Map(OPTIONS), "A TCP socket."),
     guarantee: Guarantee::AtLeastOnce,
     payload: Payload::Stream,
-    read: |options| {
-        let options = options.node.fields(OPTIONS)?;
+    read: |SinkOptions { node, base, .. }| {
+        let options = node.fields(OPTIONS)?;
         let timeout = options.value(TIMEOUT, Node::positive_duration);
-        Some(Arc::new(TcpSink { endpoint: Endpoint::read(options)?, timeout: timeout? }))
+        Some(Arc::new(TcpSink { address: TcpAddress::read(options, base)?, timeout: timeout? }))
     },
 };
 
 #[derive(PartialEq)]
 struct TcpSink {
-    endpoint: Endpoint,
+    address: TcpAddress,
     timeout: Duration,
 }
 
 impl SinkConfig for TcpSink {
     fn destination(&self) -> Option<String> {
-        Some(format!("tcp://{}", self.endpoint))
+        Some(self.address.to_string())
     }
 
     fn open(&self, shutdown: &ShutdownTime) -> Box<dyn Committer> {
         Box::new(TcpCommitter {
-            endpoint: self.endpoint.clone(),
+            address: self.address.clone(),
             timeout: self.timeout,
             listener: None,
             peers: Vec::new(),
@@ -61,8 +62,12 @@ impl SinkConfig for TcpSink {
         })
     }
 
+    fn probe(&self, _: &dyn AppView, _: &SinkSpec) -> Option<Probe> {
+        Some(self.address.probe())
+    }
+
     fn can_be_sharded(&self) -> bool {
-        matches!(self.endpoint, Endpoint::Connect(_))
+        matches!(self.address.endpoint, Endpoint::Connect(_))
     }
 }
 
@@ -80,10 +85,10 @@ impl Committer for TcpCommitter {
 }
 
 struct TcpCommitter {
-    endpoint: Endpoint,
+    address: TcpAddress,
     timeout: Duration,
     listener: Option<TcpListener>,
-    peers: Vec<TcpStream>,
+    peers: Vec<Outgoing>,
     shutdown: ShutdownTime,
     last_write: Instant,
 }
@@ -93,26 +98,6 @@ struct TcpCommitter {
 fn is_stalled(idle: Duration, since_shutdown: Option<Duration>, timeout: Duration) -> bool {
     idle >= timeout
         || idle >= SHUTDOWN_IDLE_TIMEOUT && since_shutdown.is_some_and(|since_shutdown| since_shutdown >= timeout)
-}
-
-/// Checked before each send, because the first write to a closed peer succeeds and its rows are lost.
-fn is_open(peer: &TcpStream) -> bool {
-    let mut bytes = [0; 4096];
-    for _ in 0..MAX_DISCARDS {
-        match rustix::net::recv(peer, &mut bytes[..], RecvFlags::DONTWAIT) {
-            Ok((_, 1..)) => {}
-            ended => return ended.is_err_and(|error| error.kind() == ErrorKind::WouldBlock),
-        }
-    }
-    true
-}
-
-fn connect(address: &str) -> io::Result<TcpStream> {
-    let mut result = Err(no_address());
-    for address in address.to_socket_addrs()? {
-        result = result.or_else(|_| TcpStream::connect_timeout(&address, CONNECT_TIMEOUT));
-    }
-    result
 }
 
 /// Returns `None` if no client has come in that time. The listener is non-blocking before and after the call.
@@ -128,10 +113,12 @@ fn accept_within(listener: &TcpListener, limit: Duration) -> io::Result<Option<(
 }
 
 impl TcpCommitter {
-    fn write(&self, mut peer: &TcpStream, mut bytes: &[u8]) -> io::Result<()> {
+    fn write(&self, peer: &mut Outgoing, bytes: &[u8]) -> io::Result<()> {
+        let sealed = peer.seal(bytes)?;
+        let mut bytes = &sealed[..];
         let mut progressed = Instant::now();
         while !bytes.is_empty() {
-            match peer.write(bytes) {
+            match peer.socket.write(bytes) {
                 Ok(count) => {
                     bytes = &bytes[count..];
                     progressed = Instant::now();
@@ -151,20 +138,22 @@ impl TcpCommitter {
         Ok(())
     }
 
-    fn add_peer(&mut self, peer: TcpStream, sink: &SinkSpec) -> io::Result<()> {
-        peer.set_nodelay(true)?;
-        peer.set_write_timeout(Some(self.timeout.min(WRITE_SLICE)))?;
-        keep_alive(&peer)?;
-        self.write(&peer, &sink.format.preamble(&sink.schema)).map(|()| self.peers.push(peer))
+    fn add_peer(&mut self, mut peer: Outgoing, sink: &SinkSpec) -> io::Result<()> {
+        peer.socket.set_write_timeout(Some(self.timeout.min(WRITE_SLICE)))?;
+        keep_alive(&peer.socket)?;
+        self.write(&mut peer, &sink.format.preamble(&sink.schema)).map(|()| self.peers.push(peer))
     }
 
     /// Drops closed peers, and connects or accepts new ones. Peers join only between two sends, so none starts in the
     /// middle of a row.
     fn refresh_peers(&mut self, sink: &SinkSpec) -> io::Result<()> {
-        self.peers.retain(is_open);
-        match (&self.endpoint, &self.listener) {
-            (Endpoint::Connect(address), _) if self.peers.is_empty() => return self.add_peer(connect(address)?, sink),
+        self.peers.retain_mut(|peer| peer.check_open().is_ok());
+        match (&self.address.endpoint, &self.listener) {
+            (Endpoint::Connect(address), _) if self.peers.is_empty() => {
+                return self.add_peer(Outgoing::connect(address, self.address.session()?)?, sink);
+            }
             (Endpoint::Listen(address), None) => {
+                self.address.session()?;
                 let listener = self.listener.insert(TcpListener::bind(address)?);
                 listener.set_nonblocking(true)?;
                 tracing::info!("the sink `{}` listens on tcp://{}", sink.name, listener.local_addr()?);
@@ -184,9 +173,12 @@ impl TcpCommitter {
     fn add_client(&mut self, peer: TcpStream, address: SocketAddr, sink: &SinkSpec) {
         if self.peers.len() == MAX_CLIENTS {
             tracing::warn!("the sink `{}` has {MAX_CLIENTS} clients, and refuses {address}", sink.name);
-        } else if is_open(&peer) {
-            // A client that has left already must not fail the others.
-            let _ = self.add_peer(peer, sink);
+            return;
+        }
+        // A client that has left already, or is refused, must not fail the others.
+        match self.address.session().and_then(|session| Outgoing::open(peer, session)) {
+            Ok(mut peer) => drop(peer.check_open().and_then(|()| self.add_peer(peer, sink))),
+            Err(error) => tracing::warn!("the sink `{}` refuses {address}: {error}", sink.name),
         }
     }
 
@@ -216,7 +208,7 @@ impl TcpCommitter {
         let mut peers = std::mem::take(&mut self.peers);
         while let chunk @ [_, ..] = bytes.fill_buf()? {
             let mut failure = None;
-            peers.retain(|peer| self.write(peer, chunk).map_err(|error| failure = Some(error)).is_ok());
+            peers.retain_mut(|peer| self.write(peer, chunk).map_err(|error| failure = Some(error)).is_ok());
             match failure {
                 Some(error) if peers.is_empty() => return Err(error),
                 Some(error) => tracing::warn!("the sink `{}` continues without one of its clients: {error}", sink.name),
@@ -238,16 +230,16 @@ impl Drop for TcpCommitter {
         // Measured from the start of the shutdown, so that the waits of several sinks overlap.
         let started = self.shutdown.get().map_or_else(Instant::now, |shutdown| self.last_write.max(*shutdown));
         let mut ignored = [0; 4096];
-        self.peers.retain(|peer| peer.shutdown(Shutdown::Write).is_ok());
-        for mut peer in &self.peers {
+        self.peers.retain_mut(|peer| peer.finish().is_ok());
+        for peer in self.peers.iter_mut().map(|peer| &mut peer.socket) {
             while peer.set_read_timeout(Some(self.timeout.saturating_sub(started.elapsed()))).is_ok()
                 && peer.read(&mut ignored).is_ok_and(|count| count > 0)
             {}
         }
-        if started.elapsed() >= self.timeout && self.peers.iter().any(is_open) {
+        if started.elapsed() >= self.timeout && self.peers.iter_mut().any(|peer| peer.check_open().is_ok()) {
             tracing::warn!(
                 "a receiver at {} has not closed within {:?}, and may lack rows",
-                self.endpoint,
+                self.address.endpoint,
                 self.timeout
             );
         }

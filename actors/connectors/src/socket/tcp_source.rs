@@ -1,6 +1,7 @@
 //! A TCP source, as a server or as a client. Each connection is read like a file of its own.
 
-use std::io::{self, Read};
+use std::io;
+use std::path::Path;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
@@ -8,55 +9,59 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use millrace_config::{Fields, Kind, Opt};
 use millrace_formats::{Continuation, Framer};
-use tokio::io::AsyncReadExt;
 use tokio::net::{TcpListener, TcpStream};
 
+use super::incoming::{Incoming, reset};
+use super::tcp_address::TcpAddress;
 use super::{MAX_RECORD, bind_error, read_max_record};
-use crate::api::{Guarantee, InputKind, SourceKind};
+use crate::api::{Guarantee, InputKind, Probe, SourceKind};
 use crate::back_off::BackOff;
 use crate::fault::DynError;
 use crate::listener::{Channel, ListenerSource, Protocol, READ_BYTES, Reading};
+use crate::net::tls::TLS;
 use crate::net::{CONNECT, CONNECT_TIMEOUT, Endpoint, LISTEN, keep_alive, within};
 
 const RECONNECT: BackOff = BackOff::new(Duration::from_millis(50), Duration::from_secs(5));
 const MOST_CONNECTIONS: usize = 65_536;
-/// The most bytes that are still read from a connection when its listener closes. This is more than the kernel buffers.
-const MAX_LAST_BYTES: u64 = 16 << 20;
 
 const MAX_CONNECTIONS: Opt =
     Opt::new("max_connections", Kind::Number, "How many senders may be connected at once. Further ones are refused.")
         .default("256");
 
 pub(super) const SOURCE: SourceKind = SourceKind {
-    option: Opt::new("tcp", Kind::Map(&[LISTEN, CONNECT, MAX_CONNECTIONS, MAX_RECORD]), "A TCP socket."),
+    option: Opt::new("tcp", Kind::Map(&[LISTEN, CONNECT, TLS, MAX_CONNECTIONS, MAX_RECORD]), "A TCP socket."),
     guarantee: Guarantee::AtMostOnce,
     input: InputKind::Stream,
-    read: |options| Some(ListenerSource::config(TcpOptions::read(options.own)?)),
+    read: |options| Some(ListenerSource::config(TcpOptions::read(options.own, options.base)?)),
 };
 
 #[derive(PartialEq)]
 struct TcpOptions {
-    endpoint: Endpoint,
+    address: TcpAddress,
     max_connections: usize,
     max_record: usize,
 }
 
 impl TcpOptions {
-    fn read(options: Fields) -> Option<Self> {
-        let endpoint = Endpoint::read(options);
+    fn read(options: Fields, base: &Path) -> Option<Self> {
+        let address = TcpAddress::read(options, base);
         let max_record = read_max_record(options);
-        let max_connections = match (&endpoint, options.get(MAX_CONNECTIONS)) {
+        let max_connections = match (address.as_ref().map(|address| &address.endpoint), options.get(MAX_CONNECTIONS)) {
             (Some(Endpoint::Connect(_)), Some(node)) => node.refuse("`max_connections` goes with `listen`", ""),
             _ => options.value(MAX_CONNECTIONS, |node| node.count(1..=MOST_CONNECTIONS)),
         };
-        Some(Self { endpoint: endpoint?, max_connections: max_connections?, max_record: max_record? })
+        Some(Self { address: address?, max_connections: max_connections?, max_record: max_record? })
     }
 }
 
 impl Protocol for TcpOptions {
     fn open(&self, channel: Channel) -> io::Result<Reading> {
-        let tcp = Tcp::open(&channel, &self.endpoint, self.max_connections, self.max_record)?;
+        let tcp = Tcp::open(&channel, &self.address, self.max_connections, self.max_record)?;
         Ok(Box::new(|| Box::pin(async move { tcp.read(&channel).await })))
+    }
+
+    fn probe(&self) -> Option<Probe> {
+        Some(self.address.probe())
     }
 
     fn can_share_thread(&self) -> bool {
@@ -66,6 +71,7 @@ impl Protocol for TcpOptions {
 
 struct Tcp {
     side: Side,
+    address: TcpAddress,
     max_connections: usize,
     max_record: usize,
 }
@@ -76,8 +82,10 @@ enum Side {
 }
 
 impl Tcp {
-    fn open(channel: &Channel, endpoint: &Endpoint, max_connections: usize, max_record: usize) -> io::Result<Self> {
-        let side = match endpoint {
+    fn open(channel: &Channel, address: &TcpAddress, max_connections: usize, max_record: usize) -> io::Result<Self> {
+        // This finds a wrong certificate before any sender does.
+        address.session()?;
+        let side = match &address.endpoint {
             Endpoint::Connect(address) => Side::Client(address.clone()),
             Endpoint::Listen(address) => {
                 let listener = std::net::TcpListener::bind(address).map_err(|error| bind_error(*address, &error))?;
@@ -86,7 +94,7 @@ impl Tcp {
                 Side::Server(TcpListener::from_std(listener)?)
             }
         };
-        Ok(Self { side, max_connections, max_record })
+        Ok(Self { side, address: address.clone(), max_connections, max_record })
     }
 
     /// Runs until the listener closes.
@@ -112,8 +120,7 @@ impl Tcp {
                     connections.push(self.serve(channel, stream, peer.to_string()));
                 }
                 Ok((stream, peer)) => {
-                    // Close with a reset, so that the sender cannot mistake it for a successful delivery.
-                    let _ = rustix::net::sockopt::set_socket_linger(&stream, Some(Duration::ZERO));
+                    reset(&stream);
                     if (channel.gauges.refused_connections.fetch_add(1, Ordering::Relaxed) + 1).is_power_of_two() {
                         tracing::warn!("the source `{name}` has reached its `max_connections`, and refuses {peer}");
                     }
@@ -161,12 +168,20 @@ impl Tcp {
     }
 
     /// Returns whether the connection has delivered any data, and has ended without an error.
-    async fn serve(&self, channel: &Channel, mut stream: TcpStream, peer: String) -> bool {
+    async fn serve(&self, channel: &Channel, stream: TcpStream, peer: String) -> bool {
         let mut framer = Framer::new(&channel.source.decoding, self.max_record);
         let mut bytes = Vec::new();
         let mut closed = std::pin::pin!(channel.closed());
         let mut has_read = false;
         let _ = keep_alive(&stream);
+        let opened = tokio::select! {
+            biased;
+            opened = Incoming::open(stream, &self.address) => opened,
+            () = &mut closed => return false,
+        };
+        let refused =
+            |why: &DynError| tracing::warn!("the source `{}` has no TLS with {peer}: {why}", channel.source.name);
+        let Ok(mut stream) = opened.inspect_err(refused) else { return false };
         channel.gauges.connections.fetch_add(1, Ordering::Relaxed);
         let result = loop {
             bytes.clear();
@@ -174,13 +189,12 @@ impl Tcp {
                 channel.buffer.has_room().await;
                 channel.buffer.written().await;
                 bytes.reserve(READ_BYTES);
-                stream.read_buf(&mut bytes).await
+                stream.read(&mut bytes).await
             };
             let read = tokio::select! {
                 biased;
                 () = &mut closed => {
-                    // The socket is non-blocking, so this stops at the last byte that has arrived.
-                    let _ = stream.into_std().and_then(|stream| stream.take(MAX_LAST_BYTES).read_to_end(&mut bytes));
+                    let _ = stream.read_rest(&mut bytes);
                     break channel.ingest(&mut framer, &bytes, Continuation::Break);
                 }
                 read = read => read,
@@ -194,7 +208,7 @@ impl Tcp {
                 }
             }
             if let Err(why) = channel.ingest(&mut framer, &bytes, Continuation::More) {
-                let _ = rustix::net::sockopt::set_socket_linger(&stream, Some(Duration::ZERO));
+                reset(stream.socket());
                 break Err(why);
             }
         };

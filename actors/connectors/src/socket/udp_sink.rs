@@ -9,8 +9,8 @@ use millrace_config::{Kind, Opt};
 
 use super::sending::{classify, no_address, send_each};
 use crate::api::{
-    Committer, Guarantee, Payload, PublishError, ShutdownTime, SinkConfig, SinkContext, SinkKind, SinkSpec, Staged,
-    next_message,
+    AppView, Committer, Guarantee, Payload, Probe, PublishError, ShutdownTime, SinkConfig, SinkContext, SinkKind,
+    SinkSpec, Staged, next_message,
 };
 use crate::fault::DynError;
 use crate::net::{CONNECT, Endpoint};
@@ -41,6 +41,12 @@ impl SinkConfig for UdpSink {
 
     fn open(&self, _: &ShutdownTime) -> Box<dyn Committer> {
         Box::new(UdpCommitter { address: self.address.clone(), route: None })
+    }
+
+    fn probe(&self, _: &dyn AppView, _: &SinkSpec) -> Option<Probe> {
+        let route =
+            Route::resolve(&self.address).map(|route| format!("it is {}; UDP has no answer to wait for", route.target));
+        Some(Probe::new(self.destination()?, route.map_err(Into::into)))
     }
 }
 

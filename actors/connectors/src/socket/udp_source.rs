@@ -7,13 +7,11 @@ use millrace_config::{Kind, Opt};
 use millrace_formats::{Continuation, Framer};
 use tokio::net::UdpSocket;
 
-use crate::api::{Guarantee, InputKind, SourceKind};
+use crate::api::{Guarantee, InputKind, Probe, SourceKind};
 use crate::listener::{Channel, ListenerSource, Protocol, Reading};
-use crate::net::{Endpoint, LISTEN};
+use crate::net::{Endpoint, LISTEN, bind_udp, probe_listening};
 
 const MAX_DATAGRAM_BYTES: usize = 1 << 16;
-/// The size to request. The kernel grants at most `net.core.rmem_max`.
-const RECEIVE_BUFFER_BYTES: usize = 16 << 20;
 /// The most datagrams that are still read when the listener closes. This is more than the kernel buffers.
 const MAX_LAST_DATAGRAMS: usize = 100_000;
 
@@ -32,15 +30,16 @@ impl Protocol for Udp {
         let socket = bind(&channel, self.0)?;
         Ok(Box::new(|| Box::pin(async move { read(&channel, socket).await })))
     }
+
+    fn probe(&self) -> Option<Probe> {
+        Some(Probe::new(format!("udp://{}", self.0), probe_listening(std::net::UdpSocket::bind(self.0))))
+    }
 }
 
 fn bind(channel: &Channel, address: SocketAddr) -> io::Result<UdpSocket> {
-    let socket = std::net::UdpSocket::bind(address).map_err(|error| super::bind_error(address, &error))?;
-    socket.set_nonblocking(true)?;
-    rustix::net::sockopt::set_socket_recv_buffer_size(&socket, RECEIVE_BUFFER_BYTES)?;
+    let socket = bind_udp(address, &channel.source.name).map_err(|error| super::bind_error(address, &error))?;
     channel.gauges.drops.watch(Some(rustix::fs::fstat(&socket)?.st_ino));
-    tracing::info!("the source `{}` listens on udp://{}", channel.source.name, socket.local_addr()?);
-    UdpSocket::from_std(socket)
+    Ok(socket)
 }
 
 /// Runs until the listener closes.

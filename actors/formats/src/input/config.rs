@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use super::decoder::Decoder;
 use crate::value::LocalTime;
-use crate::{InputFormat, Schema};
+use crate::{Field, InputFormat, Schema};
 
 /// How the bytes of a source or a segment become records.
 #[derive(Clone, Debug, PartialEq)]
@@ -14,6 +14,8 @@ pub struct DecodingConfig {
     pub(crate) local: LocalTime,
     /// The types of data records come first, in the order of the app file.
     pub(crate) record_types: Vec<RecordType>,
+    /// The fields that a record gets from its message.
+    pub(crate) metadata: Vec<Field>,
 }
 
 /// A schema by which a decoder can parse a record.

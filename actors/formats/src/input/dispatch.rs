@@ -4,6 +4,7 @@ use arrow_array::cast::AsArray;
 
 use super::config::Role;
 use super::decoder::Decoder;
+use super::metadata;
 use super::row_errors::RowErrors;
 use crate::value::excerpt;
 use crate::{Decoded, DecodingConfig, Malformed, RawRecords, Records};
@@ -23,6 +24,13 @@ pub(super) enum NoType {
 impl DecodingConfig {
     /// Decodes records that were framed earlier, perhaps under an older version of the app. Each record gets a row.
     pub fn decode_again<'r>(&self, preamble: &'r [u8], records: impl Iterator<Item = &'r [u8]>) -> Decoded {
+        match metadata::inner_preamble(preamble) {
+            Some(inner) => self.decode_with_metadata(inner, &Vec::from_iter(records)),
+            None => self.decode_content(preamble, records),
+        }
+    }
+
+    pub(super) fn decode_content<'r>(&self, preamble: &'r [u8], records: impl Iterator<Item = &'r [u8]>) -> Decoded {
         // Records are stored as UTF-8, except those that were framed before the app declared their encoding.
         let encoding = self.format.decoding.encoding();
         let as_text = |bytes: &'r [u8]| match encoding.filter(|_| str::from_utf8(bytes).is_err()) {
@@ -72,7 +80,8 @@ impl DecodingConfig {
         let mut types = Vec::new();
         for (record_type, rows) in rows.iter().enumerate() {
             let mut errors = RowErrors::default();
-            let columns = decoder.columns(record_type, &raw, rows, &mut errors);
+            let mut columns = decoder.columns(record_type, &raw, rows, &mut errors);
+            columns.extend(self.absent_metadata(rows.len()));
             malformed.extend(errors.0.into_iter().map(|(at, detail)| Malformed { row: rows[at], detail }));
             types.push(Records {
                 columns,

@@ -5,6 +5,7 @@ use std::ops::Range;
 use encoding_rs::Encoding;
 use millrace_config::suggestion;
 
+use super::metadata;
 use crate::value::excerpt;
 use crate::{DecodingConfig, RawRecords};
 
@@ -50,6 +51,13 @@ impl DecodingConfig {
         name: &str,
         value: &str,
     ) -> Result<Vec<u8>, FieldEditError> {
+        if let Some(inner) = metadata::inner_preamble(preamble) {
+            let (prefix, content) = metadata::split(record);
+            return match self.metadata.iter().any(|field| field.name == name) {
+                true => Err(FieldEditError::Unsupported),
+                false => Ok([prefix, &self.with_field(inner, content, name, value)?].concat()),
+            };
+        }
         let mut raw = RawRecords { preamble: preamble.to_vec(), ..RawRecords::of([record]) };
         let mut decoder = self.decoder();
         decoder.load_batch(&mut raw).map_err(|error| FieldEditError::NotFound(error.to_string()))?;

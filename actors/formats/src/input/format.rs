@@ -15,7 +15,7 @@ use super::lines::{LineOptions, RecordRanges, whole_lines};
 use super::margins::{FOOTER, Footer};
 use crate::compression::strip_extension;
 use crate::schema::field_options::{COLUMN, PATH};
-use crate::{Compression, DecodeError, DecodingConfig, Field};
+use crate::{AvroInput, Compression, DecodeError, DecodingConfig, Field};
 
 const MAX_SKIPPED_BYTES: usize = 1 << 30;
 
@@ -108,6 +108,10 @@ pub(crate) trait DecodingFormat: DynEq + Debug + Send + Sync {
     /// Whether no record can be read until the input has ended. Streams and growing files cannot have such a format.
     fn needs_whole_file(&self) -> bool {
         false
+    }
+
+    fn as_avro(&self) -> Option<&AvroInput> {
+        None
     }
 
     /// Implements [`InputFormat::records_in`] for a text of whole lines. `None` means that the format has no lines, so its
@@ -225,6 +229,11 @@ impl InputFormat {
             Some(LineOptions { finds_header: true, .. }) => Some("skip_lines: auto"),
             _ => None,
         }
+    }
+
+    /// A source of messages must convert each one with the result, before it frames the message.
+    pub fn as_avro(&self) -> Option<&AvroInput> {
+        self.decoding.as_avro()
     }
 
     /// Whether the format takes the option `footer`, and the app has not set it.

@@ -1,5 +1,7 @@
 //! Finds the records in a stream whose bytes arrive in pieces, such as a connection.
 
+use std::sync::Arc;
+
 use memchr::{memchr, memrchr, memrchr2};
 
 use super::decoder::Decoder;
@@ -15,6 +17,8 @@ pub struct Framed {
     pub ends: Vec<u32>,
     /// If set, the bytes are not decoded, but rejected with this detail.
     pub refusal: Option<String>,
+    /// Whose event time the records advance, if the source has several senders within one unit.
+    pub sender: Option<Arc<str>>,
 }
 
 impl Framed {
@@ -23,14 +27,21 @@ impl Framed {
         Self { ends: vec![bytes.len() as u32], bytes, refusal: Some(why), ..Self::default() }
     }
 
-    fn records(&self) -> impl Iterator<Item = &[u8]> {
+    pub(super) fn records(&self) -> impl Iterator<Item = &[u8]> {
         let starts = [0].into_iter().chain(self.ends.iter().copied());
         starts.zip(&self.ends).map(|(start, end)| &self.bytes[start as usize..*end as usize])
     }
 
     /// Whether the two can be decoded as one batch.
     pub fn is_like(&self, other: &Self) -> bool {
-        self.preamble == other.preamble && self.refusal == other.refusal
+        self.preamble == other.preamble && self.refusal == other.refusal && self.sender == other.sender
+    }
+
+    /// Adds the records of a part that [is like](Self::is_like) this one.
+    pub fn append(&mut self, other: &Self) {
+        let start = self.bytes.len() as u32;
+        self.ends.extend(other.ends.iter().map(|end| start + end));
+        self.bytes.extend_from_slice(&other.bytes);
     }
 }
 

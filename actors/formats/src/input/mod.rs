@@ -15,6 +15,7 @@ pub(crate) mod framer;
 pub(crate) mod line_ends;
 pub(crate) mod lines;
 pub(crate) mod margins;
+pub(crate) mod metadata;
 pub(crate) mod padding;
 pub(crate) mod parsing;
 pub(crate) mod raw;

@@ -59,7 +59,7 @@ pub(crate) const DOCUMENT_INPUT: InputEntry = InputEntry {
 };
 
 #[derive(Debug, PartialEq)]
-struct JsonOptions {
+pub(crate) struct JsonOptions {
     framing: Framing,
     value_options: ValueOptions,
 }
@@ -72,6 +72,11 @@ enum Framing {
 }
 
 impl JsonOptions {
+    /// For lines that the server has written itself.
+    pub(crate) fn plain_lines() -> Self {
+        Self { framing: Framing::Lines(LineOptions::default()), value_options: ValueOptions::default() }
+    }
+
     /// `framing` is `None` after a mistake in its options.
     fn read(options: Fields, framing: Option<Framing>) -> Option<Arc<dyn DecodingFormat>> {
         let value_options = ValueOptions::read(options)?;

@@ -11,7 +11,7 @@ use crate::input::config::{RecordType, Role};
 use crate::registry::INPUT_FORMATS;
 use crate::schema::field_options::LOCATION_OPTIONS;
 use crate::value::LocalTime;
-use crate::{DecodingConfig, Field, InputFormat, MAX_RECORD_BYTES, NamedSchemas, Schema, Type, arrow, csv};
+use crate::{DecodingConfig, Field, InputFormat, MAX_RECORD_BYTES, NamedSchemas, Schema, Type, arrow, csv, json};
 
 pub const FORMAT: Opt =
     Opt::new("format", Kind::Defined("format", &Kind::Variant(|| INPUT_FORMATS.options())), "The format of the input.")
@@ -148,7 +148,15 @@ impl DecodingConfig {
     /// Reads [`DECODING_OPTIONS`]. After a mistake in the format alone, the result has the format CSV, so that the rest
     /// of the app can still be checked.
     pub fn read(options: Fields, schemas: &NamedSchemas, directory: &Path, zone: &TimeZone) -> Option<Self> {
-        let format = options.value(FORMAT, |format| read_format(format, directory));
+        Self::read_in(options.value(FORMAT, |format| read_format(format, directory)), options, schemas, zone)
+    }
+
+    /// Like [`Self::read`], for a source that writes its records as JSON Lines itself.
+    pub fn read_for_json(options: Fields, schemas: &NamedSchemas, _: &Path, zone: &TimeZone) -> Option<Self> {
+        Self::read_in(Some(json::LINES_INPUT.with(Arc::new(json::JsonOptions::plain_lines()))), options, schemas, zone)
+    }
+
+    fn read_in(format: Option<InputFormat>, options: Fields, schemas: &NamedSchemas, zone: &TimeZone) -> Option<Self> {
         let reader = RecordTypeReader { format: format.as_ref(), schemas };
         let data_types = reader.data_types(options);
         let header = reader.header_or_trailer(options, HEADER, Role::Header);
@@ -163,13 +171,13 @@ impl DecodingConfig {
         if let Some((format, place)) = checked.zip(options.get(FORMAT).or(options.get(RECORDS))) {
             place.accept(format.decoding.check_record_types(&record_types));
         }
-        Some(Self { format: format.unwrap_or_else(standard_csv), local, record_types })
+        Some(Self { format: format.unwrap_or_else(standard_csv), local, record_types, metadata: Vec::new() })
     }
 
     /// For CSV as the server writes it, with a header line.
     pub fn of_csv(schema: Schema) -> Self {
         let record_types = vec![RecordType::new(Role::Data, schema, Vec::new())];
-        Self { format: standard_csv(), local: (&TimeZone::UTC).into(), record_types }
+        Self { format: standard_csv(), local: (&TimeZone::UTC).into(), record_types, metadata: Vec::new() }
     }
 
     /// For other fields in the same format and time zone.

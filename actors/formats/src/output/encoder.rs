@@ -21,6 +21,11 @@ pub(crate) trait Encoder: Send {
     /// Writes these rows, of which none is [unwritable](Self::unwritable).
     fn encode(&mut self, columns: &[ArrayRef], rows: &[usize], out: &mut Vec<u8>);
 
+    /// Writes one row that stands alone.
+    fn encode_message(&mut self, columns: &[ArrayRef], row: usize, out: &mut Vec<u8>) {
+        self.encode(columns, &[row], out);
+    }
+
     /// Writes what comes after the last row.
     fn finish(&mut self, _out: &mut Vec<u8>) {}
 

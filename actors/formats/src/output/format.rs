@@ -37,6 +37,11 @@ pub(crate) trait EncodingFormat: Debug + Send + Sync {
         Ok(())
     }
 
+    /// The schema that a reader needs for a row that stands alone. Only Avro has one.
+    fn avro_schema(&self, _: &Schema) -> Option<String> {
+        None
+    }
+
     /// With `is_partial`, a NULL stands for a value that is not known yet.
     fn unwritable_ends(&self, ends: &Ends, _is_partial: bool) -> Option<UnwritableEnd> {
         ends.each().find_map(|(part, Summary { schema, values })| {
@@ -276,12 +281,14 @@ impl OutputFormat {
 
     /// Encodes each row by itself, and calls `visit` with its position and its bytes.
     pub fn each_row(&self, schema: &Schema, columns: &[ArrayRef], rows: &[usize], mut visit: impl FnMut(usize, &[u8])) {
-        let mut encoder = self.encoder(schema);
-        let columns = self.style.columns(schema, columns, rows);
+        let stored = self.partitions.stored(schema);
+        let schema = schema.project(&stored);
+        let mut encoder = self.encoder(&schema);
+        let columns = self.style.columns(&schema, &project(columns, &stored), rows);
         let mut out = Vec::new();
         for row in rows {
             out.clear();
-            encoder.encode(&columns, &[*row], &mut out);
+            encoder.encode_message(&columns, *row, &mut out);
             visit(*row, &out);
         }
     }
@@ -289,8 +296,18 @@ impl OutputFormat {
     /// What comes before the first row.
     pub fn preamble(&self, schema: &Schema) -> Vec<u8> {
         let mut out = Vec::new();
-        self.encoder(schema).begin(&mut out);
+        self.encoder(&schema.project(&self.partitions.stored(schema))).begin(&mut out);
         out
+    }
+
+    /// The schema of the records that [`Self::each_row`] gives, if the format is Avro.
+    pub fn avro_schema(&self, schema: &Schema) -> Option<String> {
+        self.encoding.avro_schema(&schema.project(&self.partitions.stored(schema)))
+    }
+
+    /// Whether each row can be a message of its own.
+    pub fn has_messages(&self) -> bool {
+        self.can_stream() || self.encoding.avro_schema(&Schema::default()).is_some()
     }
 
     /// Whether a reader can use the rows before the file has ended.

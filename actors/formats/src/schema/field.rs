@@ -62,6 +62,11 @@ impl Field {
         self.input.column.as_deref().unwrap_or(&self.name)
     }
 
+    /// Where a format with paths finds the field: its `path`, or else its own name.
+    pub fn path(&self) -> &str {
+        self.input.path.as_deref().unwrap_or(&self.name)
+    }
+
     /// Whether the input may lack this field.
     pub fn is_optional(&self) -> bool {
         self.input.is_optional

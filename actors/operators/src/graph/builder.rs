@@ -1,6 +1,7 @@
 //! Declares an app's streams, from its sources to its sinks, and wires them by `name` and `from`.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
 use jiff::tz::TimeZone;
 use millrace_config::{Node, Opt, all};
@@ -33,6 +34,8 @@ pub(super) struct Declared {
 /// Call its methods in this order: sources, chain, contexts, sinks, `finish`.
 pub struct GraphBuilder<'a> {
     pub(super) zone: &'a TimeZone,
+    /// The directory of the app file.
+    pub(super) directory: &'a Path,
     /// A segment that is `None` has a mistake of its own.
     pub(super) segments: &'a [Option<Segment>],
     pub(super) graph: Graph,
@@ -66,6 +69,7 @@ impl<'a> GraphBuilder<'a> {
         };
         Self {
             zone,
+            directory: Path::new(""),
             segments,
             graph,
             streams: Vec::new(),
@@ -78,6 +82,12 @@ impl<'a> GraphBuilder<'a> {
             traced_fields: None,
             measures: Vec::new(),
         }
+    }
+
+    /// Makes the paths in the steps' options relative to this directory.
+    #[must_use]
+    pub fn in_directory(self, directory: &'a Path) -> Self {
+        Self { directory, ..self }
     }
 
     /// Whether a limit has been exceeded and reported. The rest of the app is then not read.

@@ -25,7 +25,10 @@ use crate::consumers::SINK_LABEL;
 use crate::pass::Reason;
 use crate::stateful::Sender;
 use crate::steps::{Stateless, StepRun, Union};
-use crate::{ConsumerLog, FileValues, Grouping, Lookups, Measure, MeasureColumns, Meter, Pass, StatefulStep, StreamId};
+use crate::{
+    ConsumerLog, FileValues, Grouping, Lookups, Measure, MeasureColumns, Meter, Pass, RemoteTable, StatefulStep,
+    StreamId,
+};
 
 pub use builder::GraphBuilder;
 pub use call_times::CallTimes;
@@ -52,6 +55,7 @@ pub struct Graph {
     stateful: Vec<Arc<StatefulStep>>,
     groupings: Vec<Grouping>,
     meters: Vec<Meter>,
+    remote_tables: Vec<Arc<dyn RemoteTable>>,
     /// Whether the first context's groups go by file name.
     has_file_groups: bool,
     /// The ledger's stream, if a sink reads it.
@@ -188,6 +192,11 @@ impl Graph {
             assert!(step.run(&mut pass, lookups)?.is_none(), "a chain has no stateful step");
         }
         Ok(pass)
+    }
+
+    /// What its `query` steps ask.
+    pub fn remote_tables(&self) -> &[Arc<dyn RemoteTable>] {
+        &self.remote_tables
     }
 
     /// A pass that starts with rows that a stateful step has emitted.

@@ -122,6 +122,8 @@ impl GraphBuilder<'_> {
             sides: sides.map(|sides| sides.map(|side| (&*self.graph.labels[side.0], &self.streams[side.0].stream))),
             segments: self.segments,
             meters: &mut self.graph.meters,
+            remote_tables: &mut self.graph.remote_tables,
+            directory: self.directory,
         };
         let operator = match (step.reader(), context) {
             (Some((Reader::Stateless(read), body)), _) => {

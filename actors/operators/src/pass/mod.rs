@@ -167,6 +167,11 @@ impl Pass {
         &self.consumers
     }
 
+    /// The name of its records' sender within their source.
+    pub fn sender_name(&self) -> Option<&str> {
+        self.sender.as_ref().map(|(_, name)| &**name)
+    }
+
     pub(crate) fn sender(&self) -> Option<&Sender> {
         self.sender.as_ref()
     }

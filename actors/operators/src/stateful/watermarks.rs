@@ -49,6 +49,11 @@ fn key((source, sender): &Sender) -> Vec<u8> {
     [WATERMARKS, source.as_bytes(), &[0], sender.as_bytes()].concat()
 }
 
+/// In a cluster, a sender's name starts with its shard's and a `/`. That start alone stands for the whole shard.
+fn shard_of((source, sender): &Sender) -> Sender {
+    (source.clone(), sender[..sender.find('/').map_or(0, |end| end + 1)].into())
+}
+
 impl Watermarks {
     /// Reads the stored watermarks. A source or an `expected` sender that has never sent anything gets a watermark too,
     /// so it keeps windows open until it is idle.
@@ -70,7 +75,9 @@ impl Watermarks {
         }
         let listened = reader.get(step, LISTENED)?.map_or(Ok(0), |value| codec::decode(&value))?;
         let mut unstored = expected.to_vec();
-        unstored.retain(|sender| sources.contains(&sender.0) && !by_sender.contains_key(sender));
+        let is_known =
+            |expected: &Sender| by_sender.keys().any(|known| known == expected || shard_of(known) == *expected);
+        unstored.retain(|sender| sources.contains(&sender.0) && !is_known(sender));
         for source in sources {
             if by_sender.keys().chain(&unstored).all(|(known, _): &Sender| known != source) {
                 unstored.push((source.clone(), Arc::from("")));
@@ -121,12 +128,27 @@ impl Watermarks {
         }
     }
 
-    pub(super) fn advance(&mut self, sender: &Sender, newest: i64) {
-        // The first named sender replaces the watermark of the source as a whole.
-        let whole = (sender.0.clone(), Arc::from(""));
-        if !sender.1.is_empty() && self.by_sender.remove(&whole).is_some() {
-            self.changed.insert(whole);
+    /// The first named sender replaces the watermark of its source, or of its shard, as a whole.
+    fn replace_whole(&mut self, sender: &Sender) {
+        for whole in [(sender.0.clone(), Arc::from("")), shard_of(sender)] {
+            if whole != *sender && self.by_sender.remove(&whole).is_some() {
+                self.changed.insert(whole);
+            }
         }
+    }
+
+    /// Makes a sender that has never been heard keep windows open, until it sends something or is idle.
+    pub(super) fn expect(&mut self, sender: Sender) {
+        if !self.by_sender.contains_key(&sender) {
+            self.replace_whole(&sender);
+            self.changed.insert(sender.clone());
+            self.by_sender
+                .insert(sender, Watermark { newest: LONG_AGO, has_no_time: false, heard_at: 0, heard_after: 0 });
+        }
+    }
+
+    pub(super) fn advance(&mut self, sender: &Sender, newest: i64) {
+        self.replace_whole(sender);
         let watermark = self.by_sender.entry(sender.clone()).or_insert(Watermark {
             newest,
             has_no_time: true,

@@ -4,12 +4,14 @@ mod cite;
 mod columns;
 pub(crate) mod custom;
 mod discard;
+mod enrichment;
 pub(crate) mod explode;
 pub(crate) mod filter;
 mod group_name;
 pub(crate) mod lookup;
 pub(crate) mod meter;
 pub(crate) mod punctuate;
+pub(crate) mod query;
 pub(crate) mod reject;
 pub(crate) mod select;
 pub(crate) mod set;
@@ -45,7 +47,7 @@ pub(crate) struct StepRun<'a> {
 
 pub(crate) trait Stateless: Send + Sync {
     /// Turns the step's input into its output. The step must account on the pass for every row that it drops. It fails
-    /// only if a lookup cannot read its store.
+    /// only if a lookup cannot read its store, or a database does not answer.
     fn apply(&self, batch: &mut Batch, run: &mut StepRun) -> Result<(), StoreError>;
 
     /// The reason that the app file gives this step's rejects.

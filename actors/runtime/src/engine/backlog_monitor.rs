@@ -56,7 +56,7 @@ fn update(RunningApp { control, resources, stats }: &RunningApp, began: i64) -> 
             Some(Err(_)) => SourceBacklog { waiting, ..shown.sources.get(&source.name).cloned().unwrap_or_default() },
             None => SourceBacklog { waiting, ..SourceBacklog::default() },
         };
-        (source.name.clone(), counted)
+        (source.name.clone(), SourceBacklog { down: source.config.down_hosts(&resources.connectors), ..counted })
     };
     *shown =
         Backlog { sources: app.sources.iter().zip(waiting_files).map(source).collect(), exchange_files, state_bytes };
@@ -69,7 +69,8 @@ pub(crate) fn waiting_files(resources: &AppResources, app: &AppPlan) -> Vec<Wait
     app.sources.iter().map(|source| source.config.waiting_files(app, &resources.connectors, resources)).collect()
 }
 
-/// Adds the gaps and the silent senders. A source that has never had a file counts as silent since the server `began`.
+/// Adds the gaps and the silent senders. A source or host that has never had a file counts as silent since the server
+/// `began`.
 fn arrivals(source: &SourcePlan, senders: &Senders, waiting: WaitingFiles, began: i64) -> SourceBacklog {
     // Any waiting file may be from a sender that seems silent, so silence is measured only up to the oldest one.
     let known_until = waiting.ready_since.unwrap_or_else(clock::now);
@@ -79,13 +80,14 @@ fn arrivals(source: &SourcePlan, senders: &Senders, waiting: WaitingFiles, began
             .is_some_and(|limit| i128::from(known_until - last_file_at) > limit.as_micros().cast_signed())
     };
     let mut counted = SourceBacklog { waiting, ..SourceBacklog::default() };
-    let mut has_heard = false;
+    let mut unheard =
+        if source.sending_hosts().is_empty() { vec![String::new()] } else { source.sending_hosts().to_vec() };
     for (status, last_file_at) in senders::statuses(senders, source) {
-        has_heard = true;
+        unheard.retain(|name| !name.is_empty() && *name != status.sender);
         counted.silent.extend(is_silent(last_file_at).then(|| status.sender.clone()));
         counted.with_gaps.extend((status.missing_files > 0).then_some(status));
     }
-    counted.silent.extend((!has_heard && is_silent(began)).then(String::new));
+    counted.silent.extend(unheard.into_iter().filter(|_| is_silent(began)));
     counted
 }
 

@@ -142,6 +142,7 @@ impl Dispatcher {
         let file = split.file.clone();
         let content = split.content.clone();
         let chain = split.chain;
+        let waiting_senders = split.waiting_senders.clone();
         let scope = app.scope_of(&file.name);
         let misplaced = || {
             scope
@@ -173,6 +174,7 @@ impl Dispatcher {
         chain.do_send(Read {
             file,
             content,
+            waiting_senders,
             scope,
             reserve: reserve.clone(),
             messages: sender,

@@ -91,6 +91,8 @@ pub(super) enum ChainMessage {
 pub(super) struct UnitMetadata {
     pub(super) texts: FileTexts,
     pub(super) sequence_tag: SequenceTag,
+    /// The source's senders that windows must wait for, even if they have sent nothing yet.
+    pub(super) expected_senders: Vec<String>,
     pub(super) lookups: PinnedLookups,
     /// Set if another shard has sent the records.
     pub(super) exchange_header: Option<ExchangeHeader>,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use millrace_checkpoint::StoreError;
 use millrace_connectors::clock;
-use millrace_connectors::files::lacks_line_end;
+use millrace_connectors::file_store::readiness::lacks_line_end;
 use millrace_formats::Compression;
 use millrace_lookup::{Action, Changes, Provenance, SourceLoad, Switch, Undone, Version};
 

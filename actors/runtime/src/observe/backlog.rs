@@ -20,4 +20,6 @@ pub struct SourceBacklog {
     pub(crate) with_gaps: Vec<SenderStatus>,
     /// The senders that have sent nothing for `silent_after`. An empty name stands for the whole source.
     pub(crate) silent: Vec<String>,
+    /// The hosts that cannot be read, each with the cause.
+    pub(crate) down: BTreeMap<String, String>,
 }

@@ -229,7 +229,7 @@ pub(crate) fn record_load(seen: &Observation, queues: Queues, backlog: &Backlog)
             bytes as f64,
         );
     }
-    for (source, SourceBacklog { waiting, with_gaps, silent }) in &seen.sources {
+    for (source, SourceBacklog { waiting, with_gaps, silent, down }) in &seen.sources {
         let labels = [app, ("source", source.as_str())];
         level("millrace_backlog_files", "Files that wait to be read by the source.", &labels, waiting.files as f64);
         level(
@@ -257,6 +257,7 @@ pub(crate) fn record_load(seen: &Observation, queues: Queues, backlog: &Backlog)
             &labels,
             silent.len() as f64,
         );
+        level("millrace_source_hosts_down", "Hosts that the source cannot read.", &labels, down.len() as f64);
     }
     level("millrace_state_bytes", "The size of the app's database on disk.", &[app], backlog.state_bytes as f64);
     level(

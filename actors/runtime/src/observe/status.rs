@@ -136,10 +136,14 @@ pub struct SourceStatus {
     pub missing_files: u64,
     /// The senders that have sent nothing for `silent_after`. An empty name stands for the whole source.
     pub silent: Vec<String>,
+    /// The hosts that cannot be read, each with the cause. The source goes on with its other hosts.
+    #[serde(default)]
+    #[schemars(!default)]
+    pub down: BTreeMap<String, String>,
 }
 
 impl SourceStatus {
-    pub(crate) fn new(name: &str, SourceBacklog { waiting, with_gaps, silent }: &SourceBacklog) -> Self {
+    pub(crate) fn new(name: &str, SourceBacklog { waiting, with_gaps, silent, down }: &SourceBacklog) -> Self {
         Self {
             name: name.to_owned(),
             backlog_files: waiting.files,
@@ -147,6 +151,7 @@ impl SourceStatus {
             backlog_age_seconds: waiting.age().as_secs(),
             missing_files: with_gaps.iter().fold(0, |all, sender| sender.missing_files.saturating_add(all)),
             silent: silent.clone(),
+            down: down.clone(),
         }
     }
 }

@@ -66,3 +66,10 @@ impl Alerts {
         })
     }
 }
+
+impl Alerts {
+    /// Posts nothing, because people would get that as an alert.
+    pub(super) fn probe(&self) -> millrace_connectors::api::Probe {
+        millrace_connectors::http::probe_url(&self.url)
+    }
+}

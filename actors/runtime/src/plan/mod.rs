@@ -8,6 +8,7 @@ mod machine;
 pub mod names;
 mod outline;
 mod placement;
+mod probes;
 mod redirect;
 mod rerun;
 mod sections;

@@ -101,6 +101,7 @@ impl AppPlan {
     pub(super) fn read(root: &Node, file: AppFile) -> Option<Self> {
         let directory = directory_of(&file.path).to_owned();
         let machine = file.machine;
+        millrace_connectors::registry::register_databases();
         let sections = root.fields(SECTIONS)?;
         let name = sections.required(NAME).and_then(|node| match node.name()? {
             names::LOOKUP_MANAGER => node.refuse("that name belongs to the server's own actor", ""),
@@ -116,7 +117,7 @@ impl AppPlan {
             .collect();
         let shapes: Vec<_> = segments.iter().map(|plan| plan.as_ref().map(|plan| plan.segment.clone())).collect();
 
-        let mut graph = GraphBuilder::new(&zone, &shapes, sections.get(CONTEXT));
+        let mut graph = GraphBuilder::new(&zone, &shapes, sections.get(CONTEXT)).in_directory(&directory);
         if let Some(measures) = sections.get(MEASURES) {
             graph.measure(measures);
         }

@@ -9,7 +9,7 @@ use arrow_array::ArrayRef;
 use jiff::tz::TimeZone;
 use millrace_config::{Fields, Kind, Node, Opt, all};
 use millrace_connectors::api::{CutLimits, FileRules, InputKind, SourceKind, SourceOptions, SourceSpec};
-use millrace_connectors::file_store::{self, NAME_FIELDS};
+use millrace_connectors::file_store::{self, HOST_FIELD, NAME_FIELDS};
 use millrace_connectors::files::DirectorySource;
 use millrace_connectors::registry;
 use millrace_formats::options::{FORMAT, HEADER, LAYOUT, RECORD_TYPE, RECORDS, TRAILER};
@@ -70,9 +70,13 @@ pub(super) struct Environment<'a> {
     pub(super) machine: Machine,
 }
 
+/// The fields that come from a file's path.
+fn name_fields(rules: &FileRules) -> impl Iterator<Item = &str> {
+    NAME_FIELDS.into_iter().chain(rules.captures()).chain((!rules.hosts.is_empty()).then_some(HOST_FIELD))
+}
+
 fn file_fields(rules: &FileRules, decoding: Option<&DecodingConfig>) -> Schema {
-    let named =
-        NAME_FIELDS.into_iter().chain(rules.captures()).map(|name| Field::new(format!("file.{name}"), Type::Text));
+    let named = name_fields(rules).map(|name| Field::new(format!("file.{name}"), Type::Text));
     let parts = [
         ("header", decoding.and_then(DecodingConfig::header)),
         ("trailer", decoding.and_then(DecodingConfig::trailer)),
@@ -86,6 +90,11 @@ fn file_fields(rules: &FileRules, decoding: Option<&DecodingConfig>) -> Schema {
     Schema { fields: named.chain(enveloped).collect() }
 }
 
+/// The fields of each record type, with those that come from its message.
+fn record_schemas(decoding: &DecodingConfig) -> impl Iterator<Item = Schema> {
+    decoding.types().map(|schema| Schema { fields: [&schema.fields, decoding.metadata()].concat() })
+}
+
 fn read_percentage(node: &Node) -> Option<f64> {
     let number = node.text()?.strip_suffix('%').and_then(|number| number.trim().parse().ok());
     number
@@ -93,7 +102,7 @@ fn read_percentage(node: &Node) -> Option<f64> {
         .or_else(|| node.refuse("expected a share below 100%", "such as `5%` or `0.1%`"))
 }
 
-fn read_cut_limits(node: &Node) -> Option<CutLimits> {
+fn read_cut_limits(node: &Node, usual_age: Option<Duration>) -> Option<CutLimits> {
     let options = node.fields(&[CUT_SIZE, CUT_AGE])?;
     let bytes = options.value(CUT_SIZE, |size| size.size(1..=MAX_CUT_BYTES));
     let age = options.value(CUT_AGE, |age| match age.positive_duration()? {
@@ -102,7 +111,7 @@ fn read_cut_limits(node: &Node) -> Option<CutLimits> {
         }
         age => Some(age),
     });
-    Some(CutLimits { bytes: bytes?, age: age? })
+    Some(CutLimits { bytes: bytes?, age: usual_age.filter(|_| options.get(CUT_AGE).is_none()).or(age)? })
 }
 
 /// The common options that do not apply to this kind of input.
@@ -110,6 +119,7 @@ fn unfit_options(input: InputKind) -> Vec<Opt> {
     match input {
         InputKind::NamedFiles | InputKind::Bodies => vec![CUT],
         InputKind::Stream | InputKind::Messages => WHOLE_FILE_OPTIONS.to_vec(),
+        InputKind::Objects => [WHOLE_FILE_OPTIONS, &[FORMAT]].concat(),
         InputKind::Rows | InputKind::ArrowRows => {
             [WHOLE_FILE_OPTIONS, &[CUT, FORMAT, LAYOUT, RECORDS, RECORD_TYPE]].concat()
         }
@@ -171,29 +181,31 @@ impl SourcePlan {
             other => {
                 let named = other.filter(|(input, _)| matches!(input, InputKind::NamedFiles));
                 let rules = named.map(|(_, own)| file_store::read_rules(own)).unwrap_or_default();
-                (rules, options.and_then(|options| DecodingConfig::read(options, schemas, directory, zone)))
+                let has_objects = other.is_some_and(|(input, _)| matches!(input, InputKind::Objects));
+                let read = if has_objects { DecodingConfig::read_for_json } else { DecodingConfig::read };
+                (rules, options.and_then(|options| read(options, schemas, directory, zone)))
             }
         };
         let file_fields = file_fields(&rules, decoding.as_ref());
+        let name_text = name.name().unwrap_or_default();
+        let config = kind.and_then(|(kind, own)| {
+            let decoding = decoding.as_ref();
+            (kind.read)(SourceOptions { name: name_text, own, decoding, rules: &rules, base: directory })
+        });
+        let metadata = config.as_ref().map(|config| config.metadata()).unwrap_or_default();
+        let decoding = decoding.map(|decoding| decoding.with_metadata(metadata));
 
         let records =
             options.and_then(|options| options.get(RECORDS)).filter(|records| records.is_map()).and_then(Node::entries);
         let names = records.map_or(vec![name], |records| records.iter().map(|(name, _)| name).collect());
-        let mut schemas = decoding.iter().flat_map(DecodingConfig::types);
-        let types: Vec<_> = names.into_iter().map(|name| (name, schemas.next())).collect();
-        drop(schemas);
+        // After a mistake in the connector's options, the fields that it adds are unknown.
+        let may_lack_fields = config.is_none() && kind.is_some_and(|(_, own)| own.get(InputKind::FIELDS).is_some());
+        let schemas = Vec::from_iter(decoding.iter().filter(|_| !may_lack_fields).flat_map(record_schemas));
+        let types = Vec::from_iter(names.into_iter().enumerate().map(|(at, name)| (name, schemas.get(at))));
         let streams = graph.source(name, &types, &file_fields);
         let (kind, own) = kind?;
         let options = options?;
         let connector = kind.option.name;
-        let name_text = name.name().unwrap_or_default();
-        let config = (kind.read)(SourceOptions {
-            name: name_text,
-            own,
-            decoding: decoding.as_ref(),
-            rules: &rules,
-            base: directory,
-        });
         let has_arrow_rows = matches!(kind.input, InputKind::ArrowRows);
         if let Some(condition) = own.get(InputKind::WHERE).filter(|_| has_arrow_rows && types.len() == 1) {
             graph.filter_source(condition);
@@ -208,15 +220,19 @@ impl SourcePlan {
         let max_rejects = options.optional(MAX_REJECTS, read_percentage);
         let sequence = options.optional(SEQUENCE, |node| Sequence::read(node, &file_fields, zone));
         let silent_after = options.optional(SILENT_AFTER, Node::positive_duration);
-        let cut_limits = options.section(CUT, read_cut_limits);
+        let cut_limits = options.section(CUT, |cut| read_cut_limits(cut, config.as_ref().and_then(|it| it.cut_age())));
         if has_arrow_rows && decoding.as_ref().is_some_and(DecodingConfig::has_positions) {
             name.problem(format!("`position` does not go with `{connector}`, whose fields go by name"), "use `column`");
         }
         let config = config?;
         let decoding = if has_arrow_rows { decoding?.in_arrow() } else { decoding? };
+        let is_stream = match kind.input {
+            InputKind::Messages => decoding.format().as_avro().is_none(),
+            other => matches!(other, InputKind::Stream),
+        };
         if config.capabilities().reads_parts_of_files {
             check_parts_of_files(options, &decoding);
-        } else if matches!(kind.input, InputKind::Stream | InputKind::Messages) {
+        } else if is_stream {
             refuse_whole_file_format(options, &decoding, &format!("`{connector}` has none"));
         }
         let totals = totals?;
@@ -249,13 +265,18 @@ impl SourcePlan {
         self.sequence.is_some() || self.silent_after.is_some()
     }
 
+    /// The hosts, if each of them is a sender. They are, unless `sequence` names the senders.
+    pub(crate) fn sending_hosts(&self) -> &[String] {
+        if self.sequence.as_ref().is_some_and(|sequence| sequence.sender.is_some()) { &[] } else { &self.rules.hosts }
+    }
+
     pub(crate) fn cycle(&self) -> Option<&Cycle> {
         self.sequence.as_ref()?.cycle.as_ref()
     }
 
     /// How many of the file's fields come from its name.
     pub(crate) fn name_fields(&self) -> usize {
-        NAME_FIELDS.len() + self.rules.captures().count()
+        name_fields(&self.rules).count()
     }
 
     /// `path` is relative to the source's directory. `envelope` has the values of the header and the trailer.
@@ -267,6 +288,7 @@ impl SourcePlan {
             [&*name, &*path.to_string_lossy()]
                 .into_iter()
                 .chain(captured.iter().map(String::as_str))
+                .chain((!self.rules.hosts.is_empty()).then(|| self.rules.host_of(path).unwrap_or_default()))
                 .map(column)
                 .chain(envelope)
                 .collect(),

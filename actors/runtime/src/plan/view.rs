@@ -57,4 +57,10 @@ impl AppView for AppPlan {
             |shard| self.source_named(source).is_some_and(|at| shard == self.shard_of_file(&self.sources[at], name));
         self.shard.is_none_or(is_its)
     }
+
+    fn takes_part(&self, source: &str, number: usize) -> bool {
+        let is_spread = self.source_named(source).is_some_and(|at| self.sources[at].can_spread());
+        let its = if is_spread { Shard::Files(number % self.shard_count()) } else { Shard::FIRST };
+        self.shard.is_none_or(|shard| shard == its)
+    }
 }

@@ -5,6 +5,7 @@ use millrace_runtime::plan::APP_FILE;
 use serde_json::Value;
 
 pub(crate) fn editor_schema() -> Value {
+    millrace_connectors::registry::register_databases();
     let mut writer = SchemaWriter::default();
     let mut schema = writer.schema_of(&APP_FILE.sections);
     schema["$schema"] = "http://json-schema.org/draft-07/schema#".into();

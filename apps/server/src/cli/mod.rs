@@ -165,6 +165,9 @@ pub(crate) struct CheckOptions {
     /// Also check this cluster file, and show how the apps are divided into shards
     #[arg(long, value_name = "FILE", conflicts_with = "state")]
     pub(crate) cluster: Option<PathBuf>,
+    /// Also try every connection and permission of the apps
+    #[arg(long)]
+    pub(crate) connect: bool,
 }
 
 #[derive(Args)]

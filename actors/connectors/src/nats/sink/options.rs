@@ -6,10 +6,12 @@ use millrace_config::{Kind, Opt};
 
 use super::StreamWriter;
 use crate::api::{
-    Committer, Guarantee, Payload, PublishError, ShutdownTime, SinkConfig, SinkContext, SinkKind, SinkOptions, Staged,
+    AppView, Committer, Guarantee, Payload, Probe, PublishError, ShutdownTime, SinkConfig, SinkContext, SinkKind,
+    SinkOptions, SinkSpec, Staged,
 };
 use crate::nats::client::{Broker, read_subject};
 use crate::nats::errors::is_outage;
+use crate::net::block_on;
 
 const SUBJECT: Opt = Opt::new("subject", Kind::Text, "The subject to publish to. A JetStream stream must take it.");
 
@@ -41,6 +43,14 @@ impl SinkConfig for SubjectSink {
 
     fn open(&self, _: &ShutdownTime) -> Box<dyn Committer> {
         Box::new(StreamWriter::new(self.broker.clone(), self.subject.clone()))
+    }
+
+    fn probe(&self, _: &dyn AppView, _: &SinkSpec) -> Option<Probe> {
+        let attempt = async {
+            let stream = self.broker.connect().await?.1.stream_by_subject(&self.subject).await?;
+            Ok(format!("the stream `{stream}` takes the subject"))
+        };
+        Some(Probe::new(self.destination()?, block_on(attempt)))
     }
 
     fn keeps_copies(&self) -> bool {

@@ -19,15 +19,15 @@ use async_nats::jetstream::stream::Stream;
 use async_nats::{Client, Subject};
 use futures_util::stream::{self, BoxStream};
 use futures_util::{FutureExt, StreamExt, TryStreamExt};
-use millrace_formats::{Continuation, Framed, Framer, MAX_RECORD_BYTES};
+use millrace_formats::Framed;
 use roaring::RoaringTreemap;
-use tokio::sync::{mpsc, oneshot};
 
 use super::client::stored_messages;
 use crate::api::SourceContext;
 use crate::connector_state::{self, Position};
 use crate::fault::{DynError, Fault};
 use crate::net::cannot;
+use crate::queue::{Acknowledgements, Batch, Due};
 use crate::streaming::{self, SourceReader, UnitEnd};
 use consumer::{MAX_UNACKNOWLEDGED, Selection};
 use losses::{Evidence, LossTracker, ServerStatus};
@@ -44,9 +44,6 @@ const STORE_PERIOD: Duration = Duration::from_secs(10);
 const ALERT_PERIOD: Duration = Duration::from_secs(10);
 /// If the set of read sequences needs more bytes than this, its gaps below the acknowledged floor are filled.
 const MAX_SCATTERED_BYTES: usize = 64 << 10;
-
-/// The reply subjects of some messages, and the commit to wait for before they are acknowledged.
-type Acks = (Vec<Subject>, Option<oneshot::Receiver<()>>);
 
 struct Messages<'a> {
     context: SourceContext<'a>,
@@ -76,14 +73,13 @@ struct Messages<'a> {
     floor: u64,
     /// Where the stream ended when this run began.
     last_at_start: u64,
-    /// How many messages the open unit has, and where to acknowledge them.
+    /// How many messages the open unit has.
     open_messages: usize,
-    replies: Vec<Subject>,
     max_messages: usize,
     uncommitted_units: Arc<AtomicUsize>,
     /// Under `--once`: whether the server has delivered everything, so that the current unit can end.
     has_all: bool,
-    acks: mpsc::UnboundedSender<Acks>,
+    acks: Acknowledgements<Subject>,
 }
 
 impl Messages<'_> {
@@ -136,7 +132,7 @@ impl Messages<'_> {
     }
 
     /// Returns whether the message is new.
-    fn take(&mut self, sequence: u64, published: i128, payload: &[u8], parts: &mut Vec<Framed>) -> bool {
+    fn take(&mut self, sequence: u64, published: i128, payload: &[u8], parts: &mut Batch) -> bool {
         if published > self.newest && self.read.max() >= Some(sequence) {
             tracing::warn!("{} uses its sequence numbers from {sequence} on again, for new messages", self.place);
             self.read.remove_range(sequence..);
@@ -146,36 +142,30 @@ impl Messages<'_> {
         self.newest = self.newest.max(published);
         let is_new = self.read.insert(sequence);
         if is_new {
-            // The error is ignored, because unreadable bytes become a reject.
-            let _ =
-                Framer::new(&self.context.source.decoding, MAX_RECORD_BYTES).push(payload, Continuation::End, parts);
+            parts.add(payload);
             self.open_messages += 1;
         }
         is_new
     }
 
-    fn take_delivery(&mut self, message: &Message, parts: &mut Vec<Framed>) -> Result<(), DynError> {
+    fn take_delivery(&mut self, message: &Message, parts: &mut Batch) -> Result<(), DynError> {
         let info = message.info()?;
         let reply = message.reply.clone().ok_or("a message cannot be acknowledged")?;
         self.deliveries = info.consumer_sequence;
         self.take(info.stream_sequence, info.published.unix_timestamp_nanos(), &message.payload, parts);
-        if self.open_messages == 0 {
-            let _ = self.acks.send((vec![reply], None));
-        } else {
-            self.replies.push(reply);
-        }
+        self.acks.add(reply, self.open_messages > 0);
         Ok(())
     }
 
-    async fn receive(&mut self) -> Result<Option<Vec<Framed>>, DynError> {
-        let mut parts = Vec::new();
+    async fn receive(&mut self) -> Result<Option<Vec<Arc<Framed>>>, DynError> {
+        let mut parts = Batch::new(&self.context.source.decoding);
         while let Some(missed) = &mut self.missed {
             let Some(message) = missed.try_next().await? else {
                 self.missed = None;
                 break;
             };
             if self.take(message.sequence, message.time.unix_timestamp_nanos(), &message.payload, &mut parts) {
-                return Ok(Some(parts));
+                return Ok(Some(parts.take()));
             }
         }
         loop {
@@ -201,10 +191,10 @@ impl Messages<'_> {
                 if self.apply_status(status)? {
                     return Ok(None);
                 } else if self.has_all {
-                    return Ok(Some(parts));
+                    return Ok(Some(parts.take()));
                 }
             }
-            let before = self.replies.len();
+            let before = self.acks.in_open_unit();
             let mut bytes = 0;
             while let Some(message) = next {
                 let message = message.ok_or("the consumer has ended")??;
@@ -213,8 +203,8 @@ impl Messages<'_> {
                 let has_room = !self.is_full() && bytes < self.context.source.cut_limits.bytes;
                 next = has_room.then(|| self.pulled.next().now_or_never()).flatten();
             }
-            if self.replies.len() > before {
-                return Ok(Some(parts));
+            if self.acks.in_open_unit() > before {
+                return Ok(Some(parts.take()));
             }
         }
     }
@@ -228,12 +218,11 @@ impl Drop for Messages<'_> {
 
 impl SourceReader for Messages<'_> {
     async fn next(&mut self) -> Result<Option<Vec<Arc<Framed>>>, Fault> {
-        let parts = self.receive().await.map_err(|error| cannot("read", &self.place, &error))?;
-        Ok(parts.map(|parts| parts.into_iter().map(Arc::new).collect()))
+        self.receive().await.map_err(|error| cannot("read", &self.place, &error))
     }
 
     fn is_full(&self) -> bool {
-        self.has_all || self.open_messages.max(self.replies.len()) >= self.max_messages
+        self.has_all || self.open_messages.max(self.acks.in_open_unit()) >= self.max_messages
     }
 
     fn close(&mut self) -> UnitEnd {
@@ -251,27 +240,19 @@ impl SourceReader for Messages<'_> {
             state_changes.push(connector_state::put(self.losses_key.clone(), &self.losses));
             self.stored = (self.losses, Instant::now());
         }
-        let (committed, heard) = oneshot::channel();
-        let _ = self.acks.send((std::mem::take(&mut self.replies), Some(heard)));
+        let acknowledge = self.acks.close();
         let units = self.uncommitted_units.clone();
         units.fetch_add(1, Ordering::SeqCst);
         let committed = move || {
             units.fetch_sub(1, Ordering::SeqCst);
-            let _ = committed.send(());
+            acknowledge();
         };
         UnitEnd { state_changes, committed: Box::new(committed) }
     }
 }
 
-/// Acknowledges in order, so that a redelivery is acknowledged only after the unit with its first copy has committed. A
-/// lost acknowledgement only causes another redelivery.
-async fn acknowledge(client: Client, mut acks: mpsc::UnboundedReceiver<Acks>) {
-    while let Some((replies, committed)) = acks.recv().await {
-        if let Some(committed) = committed
-            && committed.await.is_err()
-        {
-            return;
-        }
+async fn acknowledge(client: Client, mut due: Due<Subject>) {
+    while let Some(replies) = due.next().await {
         for reply in replies {
             let _ = client.publish(reply, bytes::Bytes::new()).await;
         }
@@ -322,7 +303,7 @@ async fn open<'a>(
     });
     let max_unacknowledged = Some(info.config.max_ack_pending).filter(|most| *most > 0).unwrap_or(MAX_UNACKNOWLEDGED);
     let pulled = consumer::pull(&consumer, client.max_payload()).await?;
-    let (acks, waiting) = mpsc::unbounded_channel();
+    let (acks, waiting) = Acknowledgements::new();
     tokio::spawn(acknowledge(client, waiting));
     Ok(Messages {
         context,
@@ -343,7 +324,6 @@ async fn open<'a>(
         floor: 0,
         last_at_start: stream.cached_info().state.last_sequence,
         open_messages: 0,
-        replies: Vec::new(),
         // The next unit fills while this one commits.
         max_messages: (max_unacknowledged as usize).div_ceil(2),
         uncommitted_units: Arc::default(),

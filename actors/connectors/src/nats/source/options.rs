@@ -7,9 +7,12 @@ use std::time::Duration;
 use futures_util::future::LocalBoxFuture;
 use millrace_config::{Fields, Kind, Node, Opt};
 
-use crate::api::{Capabilities, Guarantee, InputKind, SourceConfig, SourceContext, SourceKind};
+use crate::api::{
+    AppView, Capabilities, Guarantee, InputKind, Probe, SourceConfig, SourceContext, SourceKind, SourceSpec,
+};
 use crate::fault::Fault;
 use crate::nats::client::{Broker, read_subject};
+use crate::net::block_on;
 use crate::streaming::MAX_FETCHED_UNITS;
 
 const STREAM: Opt = Opt::new("stream", Kind::Text, "The JetStream stream to read. It must exist.");
@@ -61,6 +64,14 @@ impl SourceConfig for Subscription {
 
     fn max_units_in_flight(&self, _: usize) -> Option<usize> {
         Some(MAX_FETCHED_UNITS)
+    }
+
+    fn probe(&self, _: &dyn AppView, _: &SourceSpec) -> Vec<Probe> {
+        let attempt = async {
+            let stream = self.broker.connect().await?.1.get_stream(&self.stream).await?;
+            Ok(format!("the stream `{}` has {} messages", self.stream, stream.cached_info().state.messages))
+        };
+        vec![Probe::new(&self.broker, block_on(attempt))]
     }
 
     fn exclusive(&self) -> Option<String> {

@@ -1,18 +1,19 @@
 //! A PostgreSQL database.
 
-mod certificate;
 mod tls;
 
 use std::fmt;
 use std::path::Path;
+use std::time::Duration;
 
-use millrace_config::{Fields, Kind, Node, Opt, Piece};
+use millrace_config::{Fields, Kind, Node, Opt};
 use tokio_postgres::config::{Host, SslMode};
 use tokio_postgres::{Client, Config, NoTls};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
+use crate::database::Database;
 use crate::fault::DynError;
-use crate::net::{CONNECT_TIMEOUT, Secret, causes, describe};
+use crate::net::{CONNECT_TIMEOUT, Secret, causes, describe, within};
 use tls::Tls;
 
 /// These settings make values look as they do in a plain file, whatever the database's defaults are.
@@ -20,24 +21,10 @@ const SETTINGS: &str = "SET LOCAL DateStyle TO ISO; SET LOCAL extra_float_digits
 
 /// Not `Debug`: it holds a password.
 #[derive(Clone, PartialEq)]
-pub(crate) struct Database {
+pub(crate) struct Postgres {
     config: Box<Config>,
     tls: Box<Tls>,
     password: Option<Secret>,
-}
-
-/// COPY has no bind parameters, so an app's parameter may not contain anything that could end a string or start a
-/// comment.
-pub(crate) fn read_sql(node: &Node) -> Option<String> {
-    let is_inert = |value: &str| {
-        value.chars().all(|c| c.is_alphanumeric() || "_-.:".contains(c))
-            && !value.contains("--")
-            && !value.starts_with('-')
-    };
-    if node.pieces()?.iter().any(|piece| matches!(piece, Piece::Parameter(value) if !is_inert(value))) {
-        return node.refuse("a parameter in a query may hold only letters, digits, `_`, `.`, `:` and an inner `-`", "");
-    }
-    Some(node.text()?.trim_end_matches(|c: char| c == ';' || c.is_whitespace()).to_owned())
 }
 
 pub(crate) fn identifier(name: &str) -> String {
@@ -71,7 +58,7 @@ fn read_url(node: &Node, base: &Path) -> Option<(Config, Tls)> {
     {
         return node.refuse("this URL has an `@` in the wrong place", "write it as %40, or use the option `password`");
     }
-    match tls.is_complete() {
+    match tls.files.is_complete() {
         true => Some((config, tls)),
         false => node.refuse("`sslcert` and `sslkey` go together", ""),
     }
@@ -84,9 +71,6 @@ fn serve<C: Future<Output: Send> + Send + 'static>((client, connection): (Client
 
 const URL: Opt = Opt::new("url", Kind::Text, "The database: postgres://USER@HOST:PORT/DATABASE.");
 const PASSWORD: Opt = Opt::new("password", Secret::KIND, "The user's password. Write ${NAME}, or name a file.");
-pub(super) const QUERY: Opt =
-    Opt::new("query", Kind::Text, "A SELECT statement. Its columns must be named like the fields.");
-
 /// Whether the server's certificate was refused because nobody that we trust has signed it.
 fn has_unknown_issuer(error: &tokio_postgres::Error) -> bool {
     let of_tls = |cause: &(dyn std::error::Error + 'static)| {
@@ -96,10 +80,10 @@ fn has_unknown_issuer(error: &tokio_postgres::Error) -> bool {
     causes(error).filter_map(of_tls).any(|error| error == rustls::CertificateError::UnknownIssuer.into())
 }
 
-impl Database {
-    pub(super) const OPTIONS: &[Opt] = &[URL, PASSWORD];
+impl Database for Postgres {
+    const OPTIONS: &[Opt] = &[URL, PASSWORD];
 
-    pub(crate) fn read(options: Fields, base: &Path) -> Option<Self> {
+    fn read(options: Fields, base: &Path) -> Option<Self> {
         let password = options.optional(PASSWORD, |node| Secret::read(node, base));
         let (mut config, tls) = options.required(URL).and_then(|url| read_url(url, base))?;
         config.connect_timeout(config.get_connect_timeout().copied().unwrap_or(CONNECT_TIMEOUT));
@@ -107,6 +91,19 @@ impl Database {
         Some(Self { config: Box::new(config), tls: Box::new(tls), password: password? })
     }
 
+    async fn columns_of(&self, sql: &str, timeout: Duration) -> Result<Vec<String>, DynError> {
+        let describe = async {
+            let client = self.connect().await?;
+            client.batch_execute(&Self::begin_reading(timeout)).await?;
+            let statement = client.prepare(&format!("SELECT * FROM (\n{sql}\n) AS asked LIMIT 0")).await?;
+            client.query(&statement, &[]).await?;
+            Ok::<_, DynError>(statement.columns().iter().map(|column| column.name().to_owned()).collect())
+        };
+        within(timeout, describe).await
+    }
+}
+
+impl Postgres {
     /// The connection is served by a task of the runtime that calls this.
     pub(crate) async fn connect(&self) -> Result<Client, DynError> {
         let mut config = self.config.clone();
@@ -128,13 +125,13 @@ impl Database {
 
     /// The statements that start a read-only transaction. The database gets the `timeout` too, because it may not
     /// notice that the client has given up.
-    pub(crate) fn begin_reading(timeout: std::time::Duration) -> String {
+    pub(crate) fn begin_reading(timeout: Duration) -> String {
         let limit = timeout.as_millis().min(i32::MAX as u128);
         format!("BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY; {SETTINGS}; SET LOCAL statement_timeout TO {limit}")
     }
 }
 
-impl fmt::Display for Database {
+impl fmt::Display for Postgres {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let config = &self.config;
         let port = self.config.get_ports().first().unwrap_or(&5432);

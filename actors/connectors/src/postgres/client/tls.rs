@@ -4,35 +4,21 @@ use std::env;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use percent_encoding::percent_decode_str;
 use rustls::ClientConfig;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem};
-use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::pki_types::CertificateDer;
 
-use super::certificate::Verifier;
 use crate::fault::DynError;
+use crate::net::tls::{self, certificates};
 
 /// Where libpq looks for the certificates to trust, from the home directory.
 const USUAL_ROOTS: &str = ".postgresql/root.crt";
 
-/// The files are read for each connection, so that they can be replaced while the server runs.
 #[derive(Clone, Default, PartialEq)]
 pub(super) struct Tls {
-    roots: Option<PathBuf>,
-    certificate: Option<PathBuf>,
-    key: Option<PathBuf>,
+    pub(super) files: tls::Tls,
     accepts_any_name: bool,
-}
-
-fn unreadable(path: &Path) -> impl FnOnce(pem::Error) -> DynError {
-    move |error| format!("cannot read {}: {error}", path.display()).into()
-}
-
-fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, DynError> {
-    CertificateDer::pem_file_iter(path).and_then(Iterator::collect).map_err(unreadable(path))
 }
 
 impl Tls {
@@ -45,20 +31,16 @@ impl Tls {
                 self.accepts_any_name = value == "verify-ca";
                 return Some("sslmode=require");
             }
-            ("sslrootcert", _) => self.roots = path,
-            ("sslcert", _) => self.certificate = path,
-            ("sslkey", _) => self.key = path,
+            ("sslrootcert", _) => self.files.roots = path,
+            ("sslcert", _) => self.files.certificate = path,
+            ("sslkey", _) => self.files.key = path,
             _ => return Some(parameter),
         }
         None
     }
 
-    pub(super) fn is_complete(&self) -> bool {
-        self.certificate.is_some() == self.key.is_some()
-    }
-
     fn trusted(&self) -> Result<Vec<CertificateDer<'static>>, DynError> {
-        if let Some(path) = &self.roots {
+        if let Some(path) = &self.files.roots {
             return certificates(path);
         }
         let usual =
@@ -73,21 +55,6 @@ impl Tls {
     }
 
     pub(super) fn client(&self) -> Result<ClientConfig, DynError> {
-        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-        let verifier = Verifier {
-            roots: self.trusted()?,
-            checks_name: !self.accepts_any_name,
-            algorithms: provider.signature_verification_algorithms,
-        };
-        let client = ClientConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions()?;
-        let client = client.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
-        let (Some(certificate), Some(key)) = (&self.certificate, &self.key) else {
-            return Ok(client.with_no_client_auth());
-        };
-        let key =
-            provider.key_provider.load_private_key(PrivateKeyDer::from_pem_file(key).map_err(unreadable(key))?)?;
-        // `with_client_auth_cert` would refuse a certificate of version 1.
-        let identity = SingleCertAndKey::from(CertifiedKey::new(certificates(certificate)?, key));
-        Ok(client.with_client_cert_resolver(Arc::new(identity)))
+        self.files.client_trusting(self.trusted()?, !self.accepts_any_name)
     }
 }

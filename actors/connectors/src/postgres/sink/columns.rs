@@ -5,7 +5,7 @@ use millrace_formats::{Schema, Type};
 use tokio_postgres::Client;
 
 use super::arrays::{self, ArrayColumn};
-use super::limit::Limit;
+use crate::database::limit::Limit;
 use crate::fault::DynError;
 
 /// Each column with its type as declared, and as stored below any domains and arrays.

@@ -5,10 +5,9 @@ mod arrays;
 mod columns;
 mod commits;
 mod errors;
-mod limit;
 mod options;
 
-use std::io::{BufRead, Read};
+use std::io::BufRead;
 
 use bytes::Bytes;
 use futures_util::SinkExt;
@@ -18,6 +17,9 @@ use tokio_postgres::error::SqlState;
 
 use super::client::identifier;
 use crate::api::{SinkContext, SinkSpec, Staged};
+use crate::bisection::Bisection;
+use crate::database::commits::NAME;
+use crate::database::next_rows;
 use crate::fault::DynError;
 use crate::net::{block_on, within};
 use columns::{Checks, Column};
@@ -33,7 +35,7 @@ const ARRIVAL: &str = "millrace_arrival";
 
 pub(super) struct Loader {
     table: Table,
-    session: Option<Session>,
+    session: Option<(Session, Commits)>,
 }
 
 struct Session {
@@ -43,7 +45,6 @@ struct Session {
     fields: String,
     columns: Vec<Column>,
     checks: Checks,
-    commits: Commits,
     copy: String,
     /// For an upsert, the statements that move the rows from the temporary table to the target.
     merge: String,
@@ -92,12 +93,10 @@ async fn prepare_merge(client: &Client, target: &str, table: &Table, sink: &Sink
 }
 
 impl Session {
-    async fn open(table: &Table, context: SinkContext<'_>) -> Result<Self, DynError> {
-        let sink = context.sink;
+    /// Checks the table against the sink's columns.
+    async fn open(table: &Table, sink: &SinkSpec) -> Result<Self, DynError> {
         let client = table.database.connect().await?;
-        let beside =
-            |name| String::from_iter(table.namespace.iter().map(|own| identifier(own) + ".")) + &identifier(name);
-        let target = beside(&table.name);
+        let target = table.beside(&table.name);
         // The staged file is deleted after the commit, so the commit must be synchronous. The timeouts free the locks
         // of a session whose client has vanished.
         let limit = table.timeout.as_millis().min(i32::MAX as u128);
@@ -115,8 +114,7 @@ impl Session {
         let copy = format!("COPY {landing} ({}) FROM STDIN", list(sink.schema.names()));
         // An empty COPY checks the permissions.
         std::pin::pin!(client.copy_in::<_, Bytes>(&copy).await?).finish().await?;
-        let commits = Commits::open(&client, beside(commits::NAME), &table.name, context).await?;
-        Ok(Self { client, target, fields: sink.columns(), columns, checks, commits, copy, merge })
+        Ok(Self { client, target, fields: sink.columns(), columns, checks, copy, merge })
     }
 
     async fn has_same_table(&self, table: &Table) -> Result<bool, DynError> {
@@ -154,32 +152,32 @@ impl Session {
         Ok(exact.into())
     }
 
-    /// Finds refused rows by bisection: it halves the chunk after a refusal, and doubles it after a success.
-    async fn load(&self, mut rows: Bytes, staged: &mut Staged, table: &Table) -> Result<(), DynError> {
-        let mut wanted = rows.len();
-        while !rows.is_empty() {
-            let line_end = |from: usize| {
-                rows[from..].iter().position(|byte| *byte == b'\n').map_or(rows.len(), |at| from + at + 1)
-            };
-            let first = line_end(0);
-            let end = line_end(wanted.clamp(1, rows.len()) - 1);
-            match within(table.timeout, self.attempt(rows.slice(..end))).await? {
-                CopyOutcome::Loaded => wanted = end * 2,
-                CopyOutcome::RowRefused(why) if end == first => staged.refuse(&rows[..end - 1], &why)?,
-                CopyOutcome::RowRefused(_) => {
-                    wanted = wanted.min(end) / 2;
-                    continue;
+    async fn load(&self, rows: Bytes, staged: &mut Staged, table: &Table) -> Result<(), DynError> {
+        let starts = Vec::from_iter([0].into_iter().chain(memchr::memchr_iter(b'\n', &rows).map(|end| end + 1)));
+        let mut bisection = Bisection::new(starts.len() - 1, starts.len());
+        while let Some(batch) = bisection.batch() {
+            let bytes = rows.slice(starts[batch.start]..starts[batch.end]);
+            match within(table.timeout, self.attempt(bytes.clone())).await? {
+                CopyOutcome::Loaded => bisection.accepted(),
+                CopyOutcome::RowRefused(why) if bisection.refused().is_some() => {
+                    staged.refuse(&bytes[..bytes.len() - 1], &why)?;
                 }
+                CopyOutcome::RowRefused(_) => {}
             }
-            rows = rows.slice(end..);
         }
         Ok(())
     }
 
-    async fn send(&self, files: &mut [Staged], table: &Table, store: &AppStore) -> Result<(), DynError> {
+    async fn send(
+        &self,
+        files: &mut [Staged],
+        commits: &Commits,
+        table: &Table,
+        store: &AppStore,
+    ) -> Result<(), DynError> {
         let Some(last) = files.last().map(|staged| staged.unit) else { return Ok(()) };
         let client = &self.client;
-        let mark = async |unit| within(table.timeout, self.commits.advance(client, unit)).await;
+        let mark = async |unit| within(table.timeout, commits.advance(client, unit)).await;
         let run = async |statements| within(table.timeout, client.batch_execute(statements)).await;
         run("BEGIN ISOLATION LEVEL READ COMMITTED; SET CONSTRAINTS ALL IMMEDIATE").await?;
         // This waits for a transaction of an earlier run that may yet commit.
@@ -188,12 +186,7 @@ impl Session {
         for staged in files.iter_mut().filter(|staged| staged.unit > done) {
             let mut file = staged.open()?;
             while !file.fill_buf()?.is_empty() {
-                let mut rows = Vec::new();
-                file.by_ref().take(CHUNK_BYTES).read_to_end(&mut rows)?;
-                if !rows.ends_with(b"\n") {
-                    file.read_until(b'\n', &mut rows)?;
-                }
-                self.load(self.exact(rows, staged)?, staged, table).await?;
+                self.load(self.exact(next_rows(&mut file, CHUNK_BYTES)?, staged)?, staged, table).await?;
             }
             staged.sync_refusals(store)?;
         }
@@ -215,17 +208,35 @@ impl Loader {
     }
 
     pub(super) fn send(&mut self, context: SinkContext, files: &mut [Staged]) -> Result<(), DynError> {
-        let is_fit = |session: &Session| !session.client.is_closed() && session.fields == context.sink.columns();
+        let is_fit =
+            |(session, _): &(Session, Commits)| !session.client.is_closed() && session.fields == context.sink.columns();
         let kept = self.session.take().filter(is_fit);
         let table = &self.table;
 
         self.session = Some(block_on(async {
-            let session = match kept {
-                Some(session) if session.has_same_table(table).await? => session,
-                _ => within(table.timeout, Session::open(table, context)).await?,
+            let (session, commits) = match kept {
+                Some(kept) if kept.0.has_same_table(table).await? => kept,
+                _ => {
+                    let session = within(table.timeout, Session::open(table, context.sink)).await?;
+                    let name = table.beside(NAME);
+                    let commits =
+                        within(table.timeout, Commits::open(&session.client, &name, &table.name, context)).await?;
+                    (session, commits)
+                }
             };
-            session.send(files, table, context.store).await.map(|()| session)
+            session.send(files, &commits, table, context.store).await.map(|()| (session, commits))
         })?);
         Ok(())
     }
+}
+
+/// Does what a start does, in a transaction that never commits.
+async fn probe(table: &Table, sink: &SinkSpec) -> Result<&'static str, DynError> {
+    let Session { client, .. } = Session::open(table, sink).await?;
+    let name = table.beside(NAME);
+    client.batch_execute("BEGIN").await?;
+    commits::create(&client, &name).await?;
+    let rights = format!("INSERT INTO {name} SELECT * FROM {name} WHERE false; UPDATE {name} SET unit = 0 WHERE false");
+    client.batch_execute(&format!("{rights}; ROLLBACK")).await?;
+    Ok("the table fits, and can be loaded")
 }

@@ -10,20 +10,17 @@ use millrace_operators::Sink;
 use super::Loader;
 use super::errors::is_outage;
 use crate::api::{
-    Committer, Guarantee, Payload, PublishError, ShutdownTime, SinkConfig, SinkContext, SinkKind, SinkOptions, Staged,
+    AppView, Committer, Guarantee, Payload, Probe, PublishError, ShutdownTime, SinkConfig, SinkContext, SinkKind,
+    SinkOptions, SinkSpec, Staged,
 };
-use crate::net::TIMEOUT;
-use crate::postgres::client::Database;
+use crate::database::{Database, UPSERT, read_upsert_key};
+use crate::net::{TIMEOUT, block_on, within};
+use crate::postgres::client::{Postgres, identifier};
 
 const TABLE: Opt = Opt::new("table", Kind::Text, "The table to load, as TABLE or SCHEMA.TABLE. It must exist.");
-const UPSERT: Opt = Opt::new(
-    "upsert",
-    Kind::TEXTS,
-    "The columns of a unique index. A row then replaces the one with the same values there.",
-);
 
 fn options() -> Vec<Opt> {
-    [Database::OPTIONS, &[TABLE, UPSERT, TIMEOUT]].concat()
+    [Postgres::OPTIONS, &[TABLE, UPSERT, TIMEOUT]].concat()
 }
 
 pub(crate) const SINK: SinkKind = SinkKind {
@@ -35,7 +32,7 @@ pub(crate) const SINK: SinkKind = SinkKind {
 
 #[derive(Clone, PartialEq)]
 pub(crate) struct Table {
-    pub(crate) database: Database,
+    pub(crate) database: Postgres,
     pub(crate) namespace: Option<String>,
     pub(crate) name: String,
     /// The columns by which a row replaces another. Without any, rows are appended.
@@ -43,19 +40,9 @@ pub(crate) struct Table {
     pub(crate) timeout: Duration,
 }
 
-fn read_key(node: &Node, Sink { schema, additive_step, .. }: &Sink) -> Option<Vec<String>> {
-    if let Some(step) = additive_step {
-        return node.refuse(
-            format!("a further row of `{step}` holds only what has been added, and would take the place of the total"),
-            "give that step `emit: total`, which needs event time; or leave `upsert` out, and sum the rows in the database",
-        );
-    }
-    Some(schema.project(&schema.read_fields(node)?).names().map(str::to_owned).collect())
-}
-
 fn read_table(options: Fields, sink: &Sink, base: &Path) -> Option<Table> {
-    let database = Database::read(options, base);
-    let key = options.or(UPSERT, Vec::new(), |key| read_key(key, sink));
+    let database = Postgres::read(options, base);
+    let key = options.or(UPSERT, Vec::new(), |key| read_upsert_key(key, sink));
     let timeout = options.value(TIMEOUT, Node::positive_duration);
     let node = options.required(TABLE)?;
     let parts = all(node.text()?.split('.').map(|part| (!part.is_empty()).then(|| part.to_owned())));
@@ -67,6 +54,13 @@ fn read_table(options: Fields, sink: &Sink, base: &Path) -> Option<Table> {
     Some(Table { database: database?, namespace, name, key: key?, timeout: timeout? })
 }
 
+impl Table {
+    /// The SQL name of a table in the same schema.
+    pub(super) fn beside(&self, name: &str) -> String {
+        String::from_iter(self.namespace.iter().map(|own| identifier(own) + ".")) + &identifier(name)
+    }
+}
+
 impl SinkConfig for Table {
     fn destination(&self) -> Option<String> {
         Some(format!("`{}` in {}", self.name, self.database))
@@ -74,6 +68,10 @@ impl SinkConfig for Table {
 
     fn open(&self, _: &ShutdownTime) -> Box<dyn Committer> {
         Box::new(Loader::new(self.clone()))
+    }
+
+    fn probe(&self, _: &dyn AppView, sink: &SinkSpec) -> Option<Probe> {
+        Some(Probe::new(self.destination()?, block_on(within(self.timeout, super::probe(self, sink)))))
     }
 
     fn upsert_key(&self) -> &[String] {

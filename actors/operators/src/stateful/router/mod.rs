@@ -125,6 +125,14 @@ impl Router {
         }
     }
 
+    /// Makes windows wait for these senders of a source, even if none of their records has come yet.
+    pub fn expect(&mut self, source: &str, senders: &[String]) {
+        let upstream = self.step.upstreams.iter().find(|upstream| ***upstream == *source);
+        if let Some(source) = upstream.filter(|_| self.step.plan.timing.has_watermarks()) {
+            senders.iter().for_each(|sender| self.watermarks.expect((source.clone(), sender.as_str().into())));
+        }
+    }
+
     /// How many records wait for the rest of their stitch.
     pub fn held(&self) -> u64 {
         self.timeline.progress.held

@@ -1,7 +1,6 @@
 //! Reads a unit whose records another shard has sent. They have been through that shard's chain already.
 
 use std::path::Path;
-use std::sync::Arc;
 
 use millrace_checkpoint::FileIdentity;
 use millrace_connectors::fault::Fault;
@@ -9,7 +8,7 @@ use millrace_operators::SourceBatch;
 
 use super::{Chain, RunBatch, UnitRead};
 use crate::engine::duplicates::ContentSummary;
-use crate::engine::exchange::ExchangeReader;
+use crate::engine::exchange::{self, ExchangeReader};
 use crate::engine::unit::{ChainMessage, ReadCounts, ReadOutcome, UnitMetadata, recalled_values};
 
 impl Chain {
@@ -19,21 +18,23 @@ impl Chain {
         let (mut reader, exchange_header) = ExchangeReader::open(path)?;
         let source = &app.sources[request.file.source];
         let exchange_point = app.exchange_point().expect("only a shard reads exchange files");
-        let sender = exchange_header.provenance.sender.as_deref().map(Arc::<str>::from);
+        let in_shard = |named: &String| exchange::sender(&exchange_header.from.shard, named);
 
         let mut records = 0;
         let has_same_chain = exchange_header.signature == exchange_point.signature;
         drop(request.messages.send(ChainMessage::Begin(UnitMetadata {
             texts: exchange_header.texts.clone(),
             exchange_header: Some(exchange_header.clone()),
+            expected_senders: exchange_header.provenance.expected_senders.iter().map(in_shard).collect(),
             lookups: lookups.clone(),
             ..UnitMetadata::default()
         })));
-        while let Some((rows, raw)) = reader.next()? {
+        while let Some((rows, raw, named)) = reader.next()? {
             records += raw.rows() as u64;
             if has_same_chain && failure.is_none() {
-                let pass =
-                    exchange_point.resume(rows, sender.clone().map(|sender| (source.name.as_str().into(), sender)))?;
+                let of_file = exchange_header.provenance.sender.clone();
+                let sender = if named.is_empty() { of_file } else { Some(in_shard(&named)) };
+                let pass = exchange_point.resume(rows, sender.map(|it| (source.name.as_str().into(), it.into())))?;
                 self.send(request, RunBatch { pass, raw, outgoing: None, totals: Vec::new() }).await;
                 continue;
             }

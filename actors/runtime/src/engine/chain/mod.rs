@@ -41,6 +41,7 @@ struct UnitRead<'a> {
 pub(super) struct Read {
     pub(super) file: InputFile,
     pub(super) content: Content,
+    pub(super) waiting_senders: Vec<String>,
     /// The value that `by_file_name` captures from the file's name. It is empty in the other variants.
     pub(super) scope: Result<Arc<str>, NoGroup>,
     pub(super) reserve: Reserve,
@@ -124,19 +125,23 @@ impl Chain {
         envelope: Envelope,
         grown: Option<GrownFile>,
     ) -> Result<UnitConstants, SequenceError> {
-        let Read { file, scope, messages, .. } = unit.request;
+        let Read { file, scope, messages, waiting_senders, .. } = unit.request;
         let source = &self.shared.app.sources[file.source];
         let scope = scope.as_ref().cloned().unwrap_or_default();
         let values = source.file_values(&file.name, envelope.values);
-        let sequence_tag = match &source.sequence {
+        let mut sequence_tag = match &source.sequence {
             Some(sequence) => sequence.sequence_tag(&values)?,
             None => SequenceTag::default(),
         };
+        if let Some(host) = source.rules.host_of(&file.name).filter(|_| !source.sending_hosts().is_empty()) {
+            host.clone_into(&mut sequence_tag.sender);
+        }
         let sender = Arc::from(&*sequence_tag.sender);
         // If the sequencer has dropped the unit, the chain notices at its next yield.
         drop(messages.send(ChainMessage::Begin(UnitMetadata {
             texts: texts(source, &values, &scope),
             sequence_tag,
+            expected_senders: [source.sending_hosts(), waiting_senders].concat(),
             lookups: unit.lookups.clone(),
             exchange_header: None,
             grown: grown.map(Box::new),

@@ -50,6 +50,7 @@ impl Chain {
             };
             let batch: Vec<&Framed> = batch.iter().map(|part| &**part).collect();
             let decoded = decoding.decode_framed(&batch, records_before + records, unit.failure.as_deref());
+            constants.sender = batch[0].sender.clone().unwrap_or_default();
             self.send(request, constants.run(decoded)?).await;
             batch.iter().for_each(|part| _ = hasher.update(&part.bytes));
             records += rows as u64;

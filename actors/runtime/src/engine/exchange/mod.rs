@@ -13,6 +13,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bincode::{Decode, Encode};
+use millrace_checkpoint::codec::{Added, Format};
 use millrace_checkpoint::{AppStore, Change, Output, Received, Replay, StoreError, codec};
 use millrace_connectors::connector_state::{self, Position};
 use millrace_connectors::disk::frames;
@@ -36,14 +37,17 @@ const MAX_WAITING_BYTES: usize = 16 << 20;
 
 /// What the receiving shard must know of the records' origin, besides their file.
 #[derive(Clone, Default, Encode, Decode)]
+#[bincode(decode_context = "Format")]
 pub(super) struct Provenance {
     /// The sender whose watermark the records advance. The records of a replay have none.
     pub(super) sender: Option<String>,
     pub(super) replay: Option<Replay>,
+    /// The shard's other senders that windows must wait for, by their names within the source.
+    pub(super) expected_senders: Added<Vec<String>>,
 }
 
 /// Each files shard counts as a separate sender, so that a window waits for the slowest shard.
-pub(super) fn sender(shard: Shard, named: &str) -> String {
+pub(super) fn sender(shard: impl std::fmt::Display, named: &str) -> String {
     format!("{shard}/{named}")
 }
 
@@ -58,6 +62,7 @@ pub(super) fn expected_senders(app: &AppPlan) -> Vec<(Arc<str>, Arc<str>)> {
 }
 
 #[derive(Clone, Encode, Decode)]
+#[bincode(decode_context = "Format")]
 pub(super) struct ExchangeHeader {
     pub(super) from: Received,
     pub(super) provenance: Provenance,
@@ -68,12 +73,15 @@ pub(super) struct ExchangeHeader {
 
 /// One batch. It has the records' raw bytes too, because a reject needs them.
 #[derive(Encode, Decode)]
+#[bincode(decode_context = "Format")]
 struct ExchangeFrame {
     rows: ExchangeBatch,
     bytes: Vec<u8>,
     numbers: Vec<u64>,
     lengths: Vec<u32>,
     preamble: Vec<u8>,
+    /// The batch's sender within its source. Without one, the sender is that of the whole file.
+    sender: Added<String>,
 }
 
 /// One batch's records for one shard.
@@ -91,12 +99,14 @@ pub(super) fn split_off<'a>(
     preamble: &[u8],
     record: impl Fn(usize) -> (u64, Cow<'a, [u8]>),
 ) -> Option<Vec<EncodedFrame>> {
+    let sender = pass.sender_name().unwrap_or_default().to_owned();
     let encode = |(to, positions, rows): (usize, Vec<usize>, ExchangeBatch)| {
         let records = Vec::from_iter(positions.into_iter().map(&record));
         let mut bytes = Vec::with_capacity(records.iter().map(|(_, bytes)| bytes.len()).sum());
         records.iter().for_each(|(_, its)| bytes.extend_from_slice(its));
         let (numbers, lengths) = records.iter().map(|(number, bytes)| (*number, bytes.len() as u32)).unzip();
-        let frame_content = ExchangeFrame { rows, bytes, numbers, lengths, preamble: preamble.to_vec() };
+        let frame_content =
+            ExchangeFrame { rows, bytes, numbers, lengths, preamble: preamble.to_vec(), sender: Added(sender.clone()) };
         EncodedFrame { to, records: records.len() as u64, frame: codec::encode(&Some(frame_content)) }
     };
     Some(app.exchange_point()?.split_off(pass, app.shard_count()).into_iter().map(encode).collect())
@@ -119,9 +129,11 @@ impl<'a> ExchangeReader<'a> {
         codec::decode(&self.frame).map_err(|error| Fault::Fatal(format!("{}: {error}", self.path.display())))
     }
 
-    pub(super) fn next(&mut self) -> Result<Option<(ExchangeBatch, RawRecords)>, Fault> {
-        Ok(self.read::<Option<ExchangeFrame>>()?.map(|ExchangeFrame { rows, bytes, numbers, lengths, preamble }| {
-            (rows, RawRecords::picked(bytes, numbers, &lengths, preamble))
+    /// Also returns the name of the batch's sender, which may be empty.
+    pub(super) fn next(&mut self) -> Result<Option<(ExchangeBatch, RawRecords, String)>, Fault> {
+        let frame = self.read::<Option<ExchangeFrame>>()?;
+        Ok(frame.map(|ExchangeFrame { rows, bytes, numbers, lengths, preamble, sender }| {
+            (rows, RawRecords::picked(bytes, numbers, &lengths, preamble), sender.0)
         }))
     }
 }

@@ -162,7 +162,7 @@ impl Sequencer {
         &mut self,
         mut input: UnitInput,
         identity: Option<FileIdentity>,
-        UnitMetadata { texts, sequence_tag, lookups, exchange_header, .. }: UnitMetadata,
+        UnitMetadata { texts, sequence_tag, expected_senders, lookups, exchange_header, .. }: UnitMetadata,
         mut buffered: VecDeque<ChainMessage>,
         mut messages: mpsc::UnboundedReceiver<ChainMessage>,
     ) -> Result<(), UnitError> {
@@ -174,6 +174,7 @@ impl Sequencer {
             ..UnitInfo::of_file(self.number(), source, &input.file.name, texts)
         };
         let supervisor = self.supervisor.clone();
+        self.pending.routers.iter_mut().for_each(|router| router.expect(&source.name, &expected_senders));
         let mut run = UnitRun::new(self, info, lookups)?;
         match exchange_header {
             Some(exchange_header) => {
@@ -182,7 +183,8 @@ impl Sequencer {
             }
             None => {
                 run.exchange_writer.provenance.sender =
-                    app.shard().map(|shard| exchange::sender(shard, &sequence_tag.sender))
+                    app.shard().map(|shard| exchange::sender(shard, &sequence_tag.sender));
+                *run.exchange_writer.provenance.expected_senders = expected_senders;
             }
         }
         let (identity, counts) = loop {

@@ -187,10 +187,13 @@ fn states(Observation { status, actors, sources, conditions, .. }: &Observation)
             found.insert(("actor_stalled", name.clone()), format!("{name} holds work and makes no progress"));
         }
     }
-    for (source, SourceBacklog { with_gaps, silent, .. }) in sources {
+    for (source, SourceBacklog { with_gaps, silent, down, .. }) in sources {
         let subject = |sender: &str| if sender.is_empty() { source.clone() } else { format!("{source}/{sender}") };
         for sender in with_gaps {
             found.insert(("sequence_gap", subject(&sender.sender)), format!("{}: {sender}", status.name));
+        }
+        for (host, cause) in down {
+            found.insert(("source_down", subject(host)), format!("{}: the source `{source}`: {cause}", status.name));
         }
         for sender in silent {
             let text =

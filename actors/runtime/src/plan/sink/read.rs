@@ -52,7 +52,7 @@ fn fitting_options(payload: Payload) -> Vec<Opt> {
         Payload::LocalFiles => [FILE_OPTIONS, &[DIRECTORY]].concat(),
         Payload::RemoteFiles => FILE_OPTIONS.to_vec(),
         Payload::Stream | Payload::Datagrams(_) => vec![OUTPUT_FORMAT, DELIVERY],
-        Payload::Messages => vec![OUTPUT_FORMAT],
+        Payload::Messages => vec![OUTPUT_FORMAT, OMIT],
         Payload::ArrowFiles | Payload::TableRows | Payload::Nothing => Vec::new(),
     }
 }
@@ -90,6 +90,7 @@ fn read_format(payload: Payload, options: Fields, environment: Environment) -> O
         Payload::TableRows => Some(OutputFormat::copy_text()),
         Payload::ArrowFiles => Some(OutputFormat::arrow()),
         Payload::LocalFiles | Payload::RemoteFiles | Payload::Nothing => Some(format),
+        Payload::Messages if format.has_messages() => Some(format),
         Payload::Stream | Payload::Datagrams(_) | Payload::Messages if !format.can_stream() => {
             options.get(OUTPUT_FORMAT)?.refuse("this format is for whole files", "")
         }
@@ -186,6 +187,9 @@ impl SinkPlan {
         let sequence = read_sequence(options, &format, is_numbered)?;
         let has_exact_names = sequence.as_ref().is_some_and(FileSequence::is_exact);
         let config = config?;
+        if let Some(why) = config.unfit_format(&format, schema) {
+            options.get(OUTPUT_FORMAT).unwrap_or(own).problem(why, "");
+        }
         let destination = Destination {
             schema,
             upsert_key: config.upsert_key(),

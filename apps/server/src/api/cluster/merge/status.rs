@@ -132,11 +132,12 @@ impl Merge for Files {
 
 impl Merge for SourceStatus {
     fn absorb(&mut self, other: Self) {
-        let Self { name: _, backlog_files, backlog_bytes, backlog_age_seconds, missing_files, silent } = other;
+        let Self { name: _, backlog_files, backlog_bytes, backlog_age_seconds, missing_files, silent, down } = other;
         self.backlog_files.absorb(backlog_files);
         self.backlog_bytes.absorb(backlog_bytes);
         self.backlog_age_seconds = self.backlog_age_seconds.max(backlog_age_seconds);
         self.missing_files.absorb(missing_files);
         self.silent.extend(silent);
+        self.down.extend(down);
     }
 }
