@@ -20,6 +20,7 @@ import operators
 import rerating
 import shapes
 import streams
+import systems
 import tracing
 import workload
 from other_formats import FORMATS
@@ -238,6 +239,14 @@ class Bench:
         """10 million records into a table of PostgreSQL, beside psql."""
         streams.load(self.scratch / "site", self.runs, self.data.files(REFERENCE_FILES))
 
+    def sftp(self) -> None:
+        """10 million records in 100 files, collected by SFTP, beside OpenSSH's client."""
+        systems.sftp(self.empty("systems"), self.runs, self.data.files(REFERENCE_FILES))
+
+    def kafka(self) -> None:
+        """10 million records into Kafka and back, beside Kafka's transactional producer."""
+        systems.kafka(self.empty("systems"), self.runs, self.data.files(REFERENCE_FILES))
+
     def cluster(self) -> None:
         """10 million records on one node of a cluster, beside a single server."""
         cluster.rates(self.data, self.scratch / "site", self.runs, self.data.files(REFERENCE_FILES), VARIANT_A)
@@ -297,7 +306,8 @@ PARTS: dict[str, Callable[[Bench], None]] = {
         Bench.reference, Bench.state_written, Bench.file_sizes, Bench.critical_path, Bench.sliding,
         Bench.large, Bench.steady, Bench.tight, Bench.big_file, Bench.small_files, Bench.cores,
         Bench.formats, Bench.containers, Bench.large_xml, Bench.operators, Bench.lookup_loads, Bench.lookup_reloads,
-        Bench.lookup_disk, Bench.latency, Bench.postgres, Bench.cluster, Bench.takeover, Bench.trace, Bench.idle,
+        Bench.lookup_disk, Bench.latency, Bench.postgres, Bench.sftp, Bench.kafka,
+        Bench.cluster, Bench.takeover, Bench.trace, Bench.idle,
         Bench.history, Bench.corrections,
     ]
 }  # fmt: skip

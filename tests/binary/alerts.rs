@@ -93,6 +93,29 @@ fn a_real_prometheus_fires_after_a_drill_and_can_run_the_dashboard() {
     }
 }
 
+/// A [`receiver`] that a test can wait for.
+pub(crate) struct Webhook(String, Arc<Mutex<Vec<Value>>>);
+
+impl Webhook {
+    pub(crate) fn new() -> Self {
+        let (url, events) = receiver();
+        Self(url, events)
+    }
+
+    pub(crate) fn section(&self) -> String {
+        format!("alerts: {{ webhook: '{}', authorization: Bearer sesame }}\n", self.0)
+    }
+
+    /// Waits for an alert with its status, such as `sink_down firing`, and returns the whole event.
+    pub(crate) fn hear(&self, wanted: &str) -> String {
+        let is_it =
+            |event: &&Value| ["alert", "status"].map(|field| event[field].as_str().unwrap()).join(" ") == wanted;
+        let find = || self.1.lock().unwrap().iter().find(is_it).map(Value::to_string);
+        wait_for(wanted, || find().is_some());
+        find().unwrap()
+    }
+}
+
 /// Answers 503 to its first request, and keeps the bodies of the others.
 pub(crate) fn receiver() -> (String, Arc<Mutex<Vec<Value>>>) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();

@@ -21,7 +21,7 @@ const SURROUNDINGS: &[(&str, &str)] = &[
         "sources:\n  feed:\n    files: { directory: in }\n    record_type: { position: 1 }\n    records: { calls: { when: C, schema: call } }\n    trailer: { when: T, schema: [kind: text, records: int, seconds: int] }\n    SNIPPET",
     ),
     (
-        "${CRM_PASSWORD}",
+        "password: ${CRM_PASSWORD}",
         "lookups:\n  crm:\n    key: [imsi]\n    schema: call\n    stores: { all: { key: [imsi] } }\n    SNIPPET",
     ),
     (
@@ -122,7 +122,9 @@ fn every_snippet_of_an_app_passes_check_and_the_editors_schema() {
             let file = format!("{}.yaml", apps.len());
             site.write(&file, if beside.is_empty() { app_around(&snippet) } else { snippet });
             let mut check = site.command(&format!("check {beside} {file}"));
-            check.envs(["PG_PASSWORD", "CRM_PASSWORD", "NATS_PASSWORD", "S3_KEY"].map(|name| (name, "secret")));
+            check.envs(
+                ["PG_PASSWORD", "CRM_PASSWORD", "NATS_PASSWORD", "OAM_PASSWORD", "S3_KEY"].map(|name| (name, "secret")),
+            );
             let ended = check.env("ALERT_URL", "https://alerts.example").output().unwrap();
             if !ended.status.success() {
                 wrong += &format!("{}: {}", page.display(), String::from_utf8_lossy(&ended.stderr));

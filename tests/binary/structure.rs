@@ -207,8 +207,17 @@ fn a_cycle_is_found_however_its_last_edge_is_written() {
 }
 
 /// Each system's folder, and what finds its name in a word or an identifier, such as `to_s3` or `NatsSink`.
-const SYSTEMS: [(&str, &str); 3] =
-    [("postgres", "(?i)postgres"), ("s3", r"((^|[^A-Za-z0-9])s3|S3)($|\D)"), ("nats", "(^|[^A-Za-z])nats|Nats|NATS")];
+const SYSTEMS: [(&str, &str); 9] = [
+    ("amqp", "(?i)amqp"),
+    ("azure", "(?i)azure"),
+    ("gcs", "(?i)gcs"),
+    ("kafka", "(?i)kafka"),
+    ("radius", "(?i)radius"),
+    ("hdfs", "(?i)hdfs"),
+    ("postgres", "(?i)postgres"),
+    ("s3", r"((^|[^A-Za-z0-9])s3|S3)($|\D)"),
+    ("nats", "(^|[^A-Za-z])nats|Nats|NATS"),
+];
 
 #[test]
 fn an_external_system_is_named_only_in_its_own_folder_and_in_the_registry() {
@@ -222,6 +231,8 @@ fn an_external_system_is_named_only_in_its_own_folder_and_in_the_registry() {
                 let mut lines = Vec::from_iter(lines);
                 match path.strip_prefix("actors/connectors/src/") {
                     Some(file) if file.starts_with(&format!("{folder}/")) => lines.clear(),
+                    // It has a dialect for each product.
+                    Some(file) if file.starts_with("odbc/") && folder == "postgres" => lines.clear(),
                     Some("lib.rs") => lines.retain(|(_, line)| !line.ends_with(&format!("mod {folder};"))),
                     Some("registry.rs") if lines.len() == 1 => lines.clear(),
                     _ => {}

@@ -8,6 +8,7 @@ mod local;
 mod process;
 mod servers;
 mod sockets;
+mod systems;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -15,6 +16,9 @@ use std::process::Command;
 
 use serde::Deserialize;
 
+use crate::azure::Azurite;
+use crate::hdfs::Hdfs;
+use crate::kafka::Kafka;
 use crate::postgres::Postgres;
 use crate::site::{COPY, Site, table};
 use process::Millrace;
@@ -103,18 +107,36 @@ macro_rules! fixtures {
 }
 
 fixtures! {
+    amqp_sink: "amqp", Sink, ServerFixture::<systems::Amqp>::new(Role::Sink);
+    amqp_source: "amqp", Source, ServerFixture::<systems::Amqp>::new(Role::Source);
+    azure_sink: "azure", Sink, ServerFixture::<Azurite>::new(Role::Sink);
+    azure_source: "azure", Source, ServerFixture::<Azurite>::new(Role::Source);
     beacon_source: "beacon", Source, local::Beacon::new();
     export_sink: "export", Sink, local::TwoApps::with_peer("importer");
     files_sink: "files", Sink, local::Files::with_peer("out");
     files_source: "files", Source, local::Files::with_peer("in");
+    ftp_sink: "ftp", Sink, ServerFixture::<systems::Remote<false>>::new(Role::Sink);
+    ftp_source: "ftp", Source, ServerFixture::<systems::Remote<false>>::new(Role::Source);
+    hdfs_sink: "hdfs", Sink, ServerFixture::<Hdfs>::new(Role::Sink);
+    hdfs_source: "hdfs", Source, ServerFixture::<Hdfs>::new(Role::Source);
+    http_sink: "http", Sink, ServerFixture::<systems::HttpService>::new(Role::Sink);
     http_source: "http", Source, sockets::HttpSource::new();
     import_source: "import", Source, local::TwoApps::with_peer("app");
+    kafka_sink: "kafka", Sink, ServerFixture::<Kafka>::new(Role::Sink);
+    kafka_source: "kafka", Source, ServerFixture::<Kafka>::new(Role::Source);
     nats_sink: "nats", Sink, ServerFixture::<NatsServer>::new(Role::Sink);
     nats_source: "nats", Source, ServerFixture::<NatsServer>::new(Role::Source);
+    odbc_mariadb_sink: "odbc", Sink, ServerFixture::<systems::Odbc<true>>::new(Role::Sink);
+    odbc_mariadb_source: "odbc", Source, ServerFixture::<systems::Odbc<true>>::new(Role::Source);
+    odbc_postgres_sink: "odbc", Sink, ServerFixture::<systems::Odbc<false>>::new(Role::Sink);
+    odbc_postgres_source: "odbc", Source, ServerFixture::<systems::Odbc<false>>::new(Role::Source);
     postgres_sink: "postgres", Sink, ServerFixture::<Postgres>::new(Role::Sink);
     postgres_source: "postgres", Source, ServerFixture::<Postgres>::new(Role::Source);
+    radius_source: "radius", Source, sockets::RadiusSource::new();
     s3_sink: "s3", Sink, ServerFixture::<S3Server>::new(Role::Sink);
     s3_source: "s3", Source, ServerFixture::<S3Server>::new(Role::Source);
+    sftp_sink: "sftp", Sink, ServerFixture::<systems::Remote<true>>::new(Role::Sink);
+    sftp_source: "sftp", Source, ServerFixture::<systems::Remote<true>>::new(Role::Source);
     stdin_source: "stdin", Source, sockets::StdinSource::new();
     stdout_sink: "stdout", Sink, sockets::StdoutSink::new();
     tcp_sink: "tcp", Sink, sockets::TcpSink::new();
@@ -123,9 +145,13 @@ fixtures! {
     udp_source: "udp", Source, sockets::UdpSource::new();
 }
 
+/// No server of these can run on loopback. The manual says that they are untested.
+const WITHOUT_A_SERVER: &[(&str, Role)] = &[("gcs", Role::Sink), ("gcs", Role::Source)];
+
 #[test]
 fn every_connector_has_a_fixture() {
-    let covered = BTreeSet::from_iter(COVERED.iter().map(|(name, role)| (name.to_string(), *role)));
+    let covered =
+        BTreeSet::from_iter(COVERED.iter().chain(WITHOUT_A_SERVER).map(|(name, role)| (name.to_string(), *role)));
     assert_eq!(BTreeSet::from_iter(declared_guarantees().into_keys()), covered);
 }
 

@@ -1,4 +1,4 @@
-//! Fixtures for the connectors whose peer is a server: PostgreSQL, NATS and S3.
+//! Fixtures for the connectors whose peer is a server.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -18,7 +18,7 @@ pub(super) trait Server {
     fn source(&self) -> Site;
     fn sink(&self) -> Site;
     /// Stores records for the source to read.
-    fn write(&self, ids: Range<u64>);
+    fn write(&mut self, ids: Range<u64>);
     /// All records that the sink has stored.
     fn read(&mut self) -> Vec<String>;
     fn kill(&mut self);
@@ -89,7 +89,7 @@ impl Server for Postgres {
         sink_site(&format!("postgres: {{ {}, table: t }}", self.options()))
     }
 
-    fn write(&self, ids: Range<u64>) {
+    fn write(&mut self, ids: Range<u64>) {
         self.sql(&format!(
             "INSERT INTO t SELECT id, 'n' || id FROM generate_series({}, {}) id",
             ids.start,
@@ -129,7 +129,7 @@ impl Server for NatsServer {
         sink_site(&format!("nats: {{ {}, subject: calls.out, timeout: 2s }}", self.nats.options()))
     }
 
-    fn write(&self, ids: Range<u64>) {
+    fn write(&mut self, ids: Range<u64>) {
         self.nats.publish("calls.in", lines(ids));
     }
 
@@ -173,7 +173,7 @@ impl Server for S3Server {
         sink_site(&format!("s3: {{ {} }}", self.store.options("calls")))
     }
 
-    fn write(&self, ids: Range<u64>) {
+    fn write(&mut self, ids: Range<u64>) {
         self.store.put(&format!("calls/{:06}.csv", ids.start), table(ids));
     }
 

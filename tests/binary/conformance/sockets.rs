@@ -6,7 +6,8 @@ use std::ops::Range;
 use std::process::Command;
 
 use super::{Fixture, Millrace, Outage, sink_site, source_site};
-use crate::site::{Site, free_port, lines, table, wait_for};
+use crate::radius;
+use crate::site::{Owned, Site, free_port, lines, table, wait_for};
 
 const HEADER: &str = "id,note";
 /// What a sender has written when it dies. The driver fails if any of it arrives as a record.
@@ -291,5 +292,44 @@ impl Fixture for StdoutSink {
     fn kill_peer(&mut self, _: &mut Millrace) {
         self.serve();
         self.pipe = None;
+    }
+}
+
+pub(super) struct RadiusSource {
+    site: Site,
+    port: u16,
+    /// Each with its requests. A client that has no answer yet keeps sending.
+    clients: Vec<(Owned, String)>,
+}
+
+impl RadiusSource {
+    pub(super) fn new() -> Self {
+        let port = free_port();
+        let schema = "[id: { type: int, path: nas_port }, note: { type: text, path: user_name }]";
+        Self { site: Site::new(&radius::app(port, "", schema)), port, clients: Vec::new() }
+    }
+}
+
+impl Fixture for RadiusSource {
+    fn site(&self) -> &Site {
+        &self.site
+    }
+
+    fn feed(&mut self, millrace: &mut Millrace, ids: Range<u64>) {
+        millrace.try_while_alive("the port", |millrace| millrace.log().contains("listens on udp"));
+        self.clients.retain_mut(|(client, _)| client.0.try_wait().unwrap().is_none_or(|status| !status.success()));
+        let requests = String::from_iter(ids.map(|id| format!("NAS-Port = {id}, User-Name = n{id}\n\n")));
+        self.clients.push((radius::radclient(self.port, radius::SECRET, &requests), requests));
+    }
+
+    fn outage(&self) -> Outage {
+        Outage::Silent
+    }
+
+    /// A new client sends the unanswered requests from another port, and with other identifiers.
+    fn kill_peer(&mut self, _: &mut Millrace) {
+        for (client, requests) in &mut self.clients {
+            *client = radius::radclient(self.port, radius::SECRET, requests);
+        }
     }
 }

@@ -22,7 +22,7 @@ const NOBODY: u32 = 65534;
 
 pub(crate) struct Postgres {
     root: tempfile::TempDir,
-    port: u16,
+    pub(crate) port: u16,
     server: Option<Child>,
 }
 

@@ -1,6 +1,7 @@
 //! TCP, UDP, and standard input and output.
 
 mod kills;
+mod tls;
 
 use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
 use std::net::{TcpListener, TcpStream, UdpSocket};

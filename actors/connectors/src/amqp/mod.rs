@@ -1,6 +1,7 @@
 //! A queue of a broker that speaks AMQP 1.0, as a source and as a sink.
 
 mod broker;
+mod link;
 mod message;
 mod sink;
 mod source;

@@ -1,29 +1,25 @@
 //! Receives messages, and accepts each after its commit. A broker delivers again what was not accepted, and the source
 //! recognises that by a hash that has committed with the unit.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use fe2o3_amqp::Receiver;
-use fe2o3_amqp::link::RecvError;
-use fe2o3_amqp::link::delivery::{Delivery, DeliveryInfo};
-use fe2o3_amqp::link::receiver::CreditMode;
-use fe2o3_amqp::types::messaging::{Body, Source};
-use fe2o3_amqp::types::primitives::Value;
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use millrace_config::{Kind, Opt};
 use millrace_formats::{Field, Framed};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
 
-use super::broker::{Broker, Channel, explain};
-use super::message::{self, PARTS, Part};
+use super::broker::Broker;
+use super::link::{Link, Links};
+use super::message::{self, PARTS, Part, Received};
 use crate::api::{
     AppView, Capabilities, Guarantee, InputKind, Probe, SourceConfig, SourceContext, SourceKind, SourceOptions,
     SourceSpec,
 };
 use crate::fault::{DynError, Fault};
-use crate::net::{block_on, cannot, within};
+use crate::net::{block_on, cannot};
 use crate::queue::{Acknowledgements, Batch, MetadataField, Recent, acknowledging, read_fields};
 use crate::streaming::{self, MAX_FETCHED_UNITS, SourceReader, UnitEnd};
 
@@ -73,16 +69,6 @@ impl Subscription {
         let fields = read_fields(own, &PARTS, Part::Header);
         Some(Self { broker: broker?, known_by: known_by?, prefetch: prefetch?, fields: fields? })
     }
-
-    async fn attach(&self, name: String, credit: CreditMode) -> Result<(Channel, Receiver), DynError> {
-        let mut channel = self.broker.connect().await?;
-        let mut source = Source::builder().address(&self.broker.address).build();
-        source.capabilities = self.broker.capabilities().map(Into::into);
-        let link = Receiver::builder().name(name).source(source).credit_mode(credit).auto_accept(false);
-        let attach = link.verify_incoming_source(false).attach(&mut channel.session).map(|it| it.map_err(explain));
-        let receiver = within(self.broker.timeout, attach).await?;
-        Ok((channel, receiver))
-    }
 }
 
 impl SourceConfig for Subscription {
@@ -108,7 +94,7 @@ impl SourceConfig for Subscription {
 
     fn probe(&self, _: &dyn AppView, _: &SourceSpec) -> Vec<Probe> {
         let attempt = async {
-            self.attach("millrace-check".into(), CreditMode::Manual).await?.0.close().await;
+            Link::attach(self.broker.clone(), "millrace-check".into(), 0).await?.close().await;
             Ok("it can be read")
         };
         vec![Probe::new(&self.broker, block_on(attempt))]
@@ -117,19 +103,24 @@ impl SourceConfig for Subscription {
 
 struct Messages<'a> {
     options: &'a Subscription,
-    receiver: &'a mut Receiver,
+    link: &'a Link,
+    /// What the link had received before the app's last restart.
+    earlier: VecDeque<Arc<Received>>,
     batch: Batch<'a>,
     recent: Recent,
-    acks: Acknowledgements<DeliveryInfo>,
+    acks: Acknowledgements<()>,
     is_endless: bool,
 }
 
 impl Messages<'_> {
-    fn take(&mut self, received: Result<Delivery<Body<Value>>, RecvError>) -> Result<(), DynError> {
-        let (delivery, message) = received.map_err(explain)?.into_parts();
-        let content = message::content(&message);
+    async fn next_message(&mut self) -> Result<Arc<Received>, DynError> {
+        if let Some(message) = self.earlier.pop_front() { Ok(message) } else { self.link.receive().await }
+    }
+
+    fn take(&mut self, message: &Received) -> Result<(), DynError> {
+        let content = message::content(message);
         let bytes = content.as_ref().map_or_else(|shown| shown.as_bytes(), |bytes| bytes);
-        let is_new = match (self.options.known_by, message::id(&message)) {
+        let is_new = match (self.options.known_by, message::id(message)) {
             (KnownBy::Id, Some(id)) => self.recent.insert(xxh3_128_with_seed(bytes, xxh3_64(&id))),
             (KnownBy::Id, None) => {
                 return Err(
@@ -142,13 +133,13 @@ impl Messages<'_> {
             (KnownBy::Nothing, _) => true,
         };
         if is_new {
-            message::set_metadata(&message, &self.options.fields, &mut self.batch.metadata);
+            message::set_metadata(message, &self.options.fields, &mut self.batch.metadata);
             match content {
                 Ok(_) => self.batch.add(bytes),
                 Err(_) => self.batch.refuse(bytes, "the message's body is neither bytes nor text".into()),
             }
         }
-        self.acks.add(delivery, is_new || self.acks.in_open_unit() > 0);
+        self.acks.add((), is_new || self.acks.in_open_unit() > 0);
         Ok(())
     }
 
@@ -157,17 +148,17 @@ impl Messages<'_> {
         while self.acks.in_open_unit() == before {
             // While messages wait for their commit, the broker may hold back further ones.
             let is_idle = self.acks.waiting() == self.acks.in_open_unit();
-            match tokio::time::timeout(QUIET, self.receiver.recv()).await {
-                Ok(received) => self.take(received)?,
+            match tokio::time::timeout(QUIET, self.next_message()).await {
+                Ok(received) => self.take(&*received?)?,
                 Err(_) if !self.is_endless && is_idle => return Ok(None),
                 Err(_) => {}
             }
         }
         while !self.batch.is_full()
             && !self.is_full()
-            && let Some(received) = tokio::task::unconstrained(self.receiver.recv()).now_or_never()
+            && let Some(received) = tokio::task::unconstrained(self.next_message()).now_or_never()
         {
-            self.take(received)?;
+            self.take(&*received?)?;
         }
         Ok(Some(self.batch.take()))
     }
@@ -192,23 +183,21 @@ async fn run(options: &Subscription, context: SourceContext<'_>) -> Result<(), F
     let recent = Recent::load(context.store, &format!("amqp {}", options.broker.address))?;
     let request = context.engine.begin_request();
     let name = format!("millrace-{}-{}", context.app.name(), context.source.name);
-    let attached = options.attach(name, CreditMode::Auto(options.prefetch as u32)).await;
-    let (channel, mut receiver) = attached.map_err(|error| cannot("read", &options.broker, &error))?;
+    let link = context.resources.of_app::<Links>().open(&options.broker, name, options.prefetch).await;
+    let link = &*link.map_err(|error| cannot("read", &options.broker, &error))?;
     drop(request);
-    let disposer = receiver.disposer();
     let (acks, mut due) = Acknowledgements::new();
     let batch = Batch::new(&context.source.decoding);
     let mut messages =
-        Messages { options, receiver: &mut receiver, batch, recent, acks, is_endless: context.is_endless };
+        Messages { options, link, earlier: link.unaccepted(), batch, recent, acks, is_endless: context.is_endless };
     let answering = async move {
-        while let Some(deliveries) = due.next().await {
-            for delivery in deliveries {
-                let _ = disposer.accept(delivery).await;
+        while let Some(messages) = due.next().await {
+            for () in messages {
+                link.accept_oldest().await;
             }
         }
     };
     acknowledging(async move { streaming::cut_into_units(&mut messages, context, false).await }, answering).await?;
-    let _ = within(options.broker.timeout.min(QUIET), receiver.close()).await;
-    channel.close().await;
+    link.close().await;
     Ok(())
 }

@@ -3,6 +3,7 @@
 use std::io::{self, ErrorKind, Read, Write};
 use std::time::Duration;
 
+use futures_util::TryFutureExt;
 use hdfs_native::client::FileStatus;
 use hdfs_native::{Client, HdfsError, WriteOptions};
 
@@ -38,8 +39,9 @@ fn version_of(status: &FileStatus) -> Version {
 }
 
 impl HdfsSession {
-    async fn timed<T>(&self, request: impl Future<Output = hdfs_native::Result<T>>) -> io::Result<T> {
-        io_within(self.timeout, async { request.await.map_err(failure) }).await
+    /// The library's futures are too large for a thread's stack.
+    fn timed<T>(&self, request: impl Future<Output = hdfs_native::Result<T>>) -> impl Future<Output = io::Result<T>> {
+        io_within(self.timeout, Box::pin(request).map_err(failure))
     }
 
     async fn status(&self, path: &str) -> io::Result<Option<FileStatus>> {

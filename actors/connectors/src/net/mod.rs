@@ -42,19 +42,25 @@ pub(crate) async fn io_within<T>(limit: Duration, work: impl Future<Output = io:
     tokio::time::timeout(limit, work).await.map_err(|_| io::Error::new(io::ErrorKind::TimedOut, TimedOut(limit)))?
 }
 
-/// Runs the future on a runtime that outlives the actors, so that connections survive restarts. Any thread may call it,
-/// also an actor's.
-pub fn block_on<T: Send>(work: impl Future<Output = Result<T, DynError>> + Send) -> Result<T, DynError> {
+/// A runtime that outlives the actors, so that connections survive restarts.
+pub(crate) fn runtime() -> io::Result<&'static Runtime> {
     static RUNTIME: OnceLock<Runtime> = OnceLock::new();
-    let run = || {
-        if RUNTIME.get().is_none() {
-            let mut builder = tokio::runtime::Builder::new_multi_thread();
-            drop(RUNTIME.set(builder.worker_threads(1).thread_name("clients").enable_all().build()?));
-        }
-        RUNTIME.wait().block_on(work)
-    };
+    if RUNTIME.get().is_none() {
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(1)
+            .thread_name("clients")
+            .enable_all()
+            .build()?;
+        // Dropping it would panic on an actor's thread.
+        let _ = RUNTIME.set(runtime).map_err(Runtime::shutdown_background);
+    }
+    Ok(RUNTIME.wait())
+}
+
+/// Runs the future on the [`runtime`]. Any thread may call it, also an actor's.
+pub fn block_on<T: Send>(work: impl Future<Output = Result<T, DynError>> + Send) -> Result<T, DynError> {
     std::thread::scope(|scope| {
-        let thread = std::thread::Builder::new().spawn_scoped(scope, run)?;
+        let thread = std::thread::Builder::new().spawn_scoped(scope, || runtime()?.block_on(work))?;
         thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })
 }

@@ -56,7 +56,10 @@ fn kind(dialect: Dialect, data_type: DataType, name: &str) -> ColumnKind {
         (Dialect::SqlServer, _, "datetime") => ColumnKind::Timestamp { digits: 2, is_instant: false },
         (_, Timestamp { precision }, _) => {
             let is_instant = matches!((dialect, name), (Dialect::MySql, "timestamp") | (_, "timestamptz"));
-            ColumnKind::Timestamp { digits: precision, is_instant: is_instant || name.ends_with("local time zone") }
+            ColumnKind::Timestamp {
+                digits: precision,
+                is_instant: is_instant || name.ends_with("local time zone") || name.ends_with("with time zone"),
+            }
         }
         (_, Time { precision }, _) => ColumnKind::Time { digits: precision },
         (_, Binary { .. } | Varbinary { .. } | LongVarbinary { .. }, _) => ColumnKind::Binary,

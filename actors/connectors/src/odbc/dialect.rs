@@ -78,6 +78,7 @@ impl Dialect {
             Self::Postgres if column.type_name.ends_with("serial") || column.type_name.ends_with(" identity") => {
                 "CAST(? AS numeric)".to_owned()
             }
+            Self::Postgres if column.type_name.contains(" time zone") => format!("CAST(? AS {})", column.type_name),
             Self::Postgres if column.kind != ColumnKind::Text => {
                 format!("CAST(? AS {})", self.identifier(&column.type_name))
             }

@@ -1,4 +1,3 @@
-
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 

@@ -145,6 +145,7 @@ impl SftpServer {
         let passphrase = self.passphrase.as_ref().map(reveal).transpose()?;
         let key = russh::keys::decode_secret_key(&text, passphrase.as_deref()).map_err(|error| match passphrase {
             Some(_) => unreadable(&format!("{error}; the `passphrase` may be wrong")),
+            None if matches!(error, russh::keys::Error::KeyIsEncrypted) => unreadable(&"it needs a `passphrase`"),
             None => unreadable(&error),
         })?;
         let hash = if key.algorithm().is_rsa() { handle.best_supported_rsa_hash().await?.flatten() } else { None };

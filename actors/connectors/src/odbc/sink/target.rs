@@ -86,11 +86,9 @@ impl Target {
     }
 
     fn check_rights(&self, link: &Link) -> Result<(), DynError> {
-        let Some(first) = self.columns.first().map(|column| self.dialect.identifier(&column.name)) else {
-            return Ok(());
-        };
         let name = &self.name;
-        link.execute(&format!("INSERT INTO {name} ({first}) SELECT {first} FROM {name} WHERE 1 = 0"), &[])?;
+        let all = Vec::from_iter(self.columns.iter().map(|column| self.dialect.identifier(&column.name))).join(", ");
+        link.execute(&format!("INSERT INTO {name} ({all}) SELECT {all} FROM {name} WHERE 1 = 0"), &[])?;
         let Some(last) = self.columns.last().filter(|_| !self.key.is_empty()) else { return Ok(()) };
         link.execute(&format!("UPDATE {name} SET {0} = {0} WHERE 1 = 0", self.dialect.identifier(&last.name)), &[])
     }
