@@ -22,13 +22,15 @@ const SECRET_KEYS: [&str; 11] = [
 ];
 
 /// In each pattern, the first capture group is the password.
-const LOGIN_PATTERNS: [&str; 4] = [
+const LOGIN_PATTERNS: [&str; 5] = [
     // A URL, up to its last `@`, because a password may contain one. A login without a colon may be a token.
     r"://(?:[^:@/\s]*:)?(.+)@",
     // A URL without a scheme.
     r"\w:([^\s/]\S*)@",
     // A URL that lacks its `@`, so that the password stands where the port would.
     r#"://[^:@/\s\[]*:(\d*[^\d\s'"/,?}\]$][^\s'"@]*)(?:[\s'"]|$)"#,
+    // The value of an address or of an `X-` header, in a map of secrets.
+    r#"(?i)(?:(?:\d+\.){3}\d+|[\da-f]*:[\da-f]*:[\da-f:]*|\bx-[\w-]+)(?:/\d+)?['"]?:\s+('[^']*'?|"[^"]*"?|[^\s,{}]+)"#,
     // The key argument of an HMAC function, even if the comma or the quotes around it are wrong.
     r"(?i)hmac\w*\s*\([^']*'+([^']+)",
 ];
@@ -36,7 +38,7 @@ const LOGIN_PATTERNS: [&str; 4] = [
 /// A quoted value, or a plain value up to the next entry or the end of its map.
 const VALUE_PATTERN: &str = r#"^\s*[:=\s]\s*('(?:[^']|'')*'?|"(?:[^"\\]|\\.)*"?|[^\s,{}](?:[^\s,]|,\S|\s+[^\s}])*)"#;
 
-static LOGINS: LazyLock<[Regex; 4]> = LazyLock::new(|| LOGIN_PATTERNS.map(regex));
+static LOGINS: LazyLock<[Regex; 5]> = LazyLock::new(|| LOGIN_PATTERNS.map(regex));
 static VALUE: LazyLock<Regex> = LazyLock::new(|| regex(VALUE_PATTERN));
 static WORD: LazyLock<Regex> = LazyLock::new(|| regex(r#"((?i:api-key)|\w+)['"]?"#));
 static PARAMETER: LazyLock<Regex> = LazyLock::new(|| regex(r#"^['"]*\$\{\w+\}['"]*$"#));
@@ -121,6 +123,8 @@ mod tests {
             ("a: { pasword: p,w x, b: c }", "a: { pasword: ***, b: c }"),
             ("a: { \"token\": 'it''s', b: c }", "a: { \"token\": ***, b: c }"),
             ("a: { secret_key pw }", "a: { secret_key *** }"),
+            ("clients: { 10.1.0.0/16: s3, '::1': 'a b' }", "clients: { 10.1.0.0/16: ***, '::1': *** }"),
+            ("headers: { X-Key: k3y }", "headers: { X-Key: *** }"),
             ("authorization: \"Bearer x", "authorization: ***"),
             ("id: \"hmac_sha256(id 'pw')\"", "id: \"hmac_sha256(id '***')\""),
         ] {

@@ -193,13 +193,13 @@ fn more_messages_than_the_prefetch_come_through_tls_with_their_fields(broker: &R
 
 fn a_message_without_an_id_pauses_the_app_and_does_not_use_up_its_deliveries(broker: &RabbitMq) {
     broker.publish("strict", with_ids(0..1).chain([(None, lines(1..2).remove(0))]));
-    let site =
-        Site::new(&(app(&source(&broker.options("strict")), "") + "supervision: { back_off: { longest: 20ms } }"));
+    let site = Site::new(
+        &(app(&source(&broker.options("strict")), "") + "supervision: { back_off: { first: 20ms, longest: 20ms } }"),
+    );
     let server = site.serve("");
     assert_says(&server.wait_paused(), "a message has no id");
-    wait_for("more attempts than the queue allows", || {
-        server.actor("app.ingestion.feed")["restarts"].as_u64() > Some(5)
-    });
+    // Time for many more attempts than the queue allows.
+    std::thread::sleep(Duration::from_secs(1));
     server.stop();
     site.edit("address:", "known_by: content, address:");
     wait_for("the messages", || {

@@ -55,8 +55,9 @@ fn a_large_file_goes_there_and_back_and_rights_are_checked() {
     assert_says(&sink.expect(1, "check app.yaml --connect"), "Permission denied");
 
     let source = Site::new(&app(&format!("hdfs: {{ {}, settle: 0s, after: delete }}", hdfs.options()), ""));
-    // Its writer has not closed it.
-    hdfs.ask(&["begin", "/calls/open.csv", &hex::encode(table(0..1))]);
+    // Their writers have not closed them. The second has some full blocks.
+    hdfs.ask(&["begin", "/calls/open1.csv", &hex::encode(table(0..1))]);
+    hdfs.ask(&["begin", "/calls/open2.csv", &hex::encode(table(1..500))]);
     source.run_once(0, "");
-    assert_eq!((source.rows("rows"), hdfs.rows()), (lines(0..200_000), lines(0..1)));
+    assert_eq!((source.rows("rows"), hdfs.rows()), (lines(0..200_000), lines(0..500)));
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use crate::site::{COPY, Site, assert_says, lines, table};
 
 #[derive(Clone)]
-struct Request {
+pub(crate) struct Request {
     key: String,
     head: String,
     body: String,
@@ -18,7 +18,10 @@ struct Request {
 type Requests = Arc<Mutex<Vec<Request>>>;
 
 /// `answer` gets the number of the request and its body. It returns the status, and may add lines for headers.
-fn service(options: &str, answer: impl Fn(usize, &str) -> &'static str + Send + 'static) -> (Site, Requests) {
+pub(crate) fn service(
+    options: &str,
+    answer: impl Fn(usize, &str) -> &'static str + Send + 'static,
+) -> (Site, Requests) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}/calls?key=open-sesame", listener.local_addr().unwrap());
     let requests = Requests::default();

@@ -20,7 +20,7 @@ sources:
 sinks:
   loaded: {{ from: polled, postgres: {{ {database}, table: t }} }}
   sent: {{ from: polled, nats: {{ {queue}, subject: calls.out }} }}
-  uploaded: {{ from: polled, from: polled, s3: {{ {} }} }}
+  uploaded: {{ from: polled, s3: {{ {} }} }}
 ",
         store.options("rated")
     ));

@@ -25,11 +25,11 @@ pub(crate) fn radclient(port: u16, secret: &str, requests: &str) -> Owned {
     Owned(child)
 }
 
-fn send(port: u16, requests: &str) {
+pub(crate) fn send(port: u16, requests: &str) {
     assert!(radclient(port, SECRET, requests).0.wait().unwrap().success());
 }
 
-fn serve(site: &Site, fail_points: &str) -> Running {
+pub(crate) fn serve(site: &Site, fail_points: &str) -> Running {
     let server = site.serve_with_fail_points(fail_points);
     wait_for("the port", || server.log().contains("listens on udp"));
     server

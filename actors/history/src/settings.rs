@@ -6,7 +6,7 @@ use std::time::Duration;
 use millrace_config::{Fields, Kind, Node, Opt};
 use millrace_connectors::api::Probe;
 use millrace_connectors::buckets::probe_writing;
-use millrace_connectors::disk::{probe_directory, same_path};
+use millrace_connectors::disk::same_path;
 use millrace_connectors::s3::Bucket;
 
 use crate::objects::StoreConfig;
@@ -74,7 +74,7 @@ impl HistoryConfig {
 
     pub fn probe(&self) -> Probe {
         match &self.store {
-            StoreConfig::Directory(directory) => probe_directory(directory, true),
+            StoreConfig::Directory(directory) => Probe::of_directory(directory, true),
             StoreConfig::Bucket(bucket) => probe_writing(bucket),
         }
     }

@@ -22,6 +22,11 @@ impl Dump {
         self.0 += &format!("## {title}\n{}\n", masked(text));
     }
 
+    /// Adds the sections of another dump, with a placeholder for the port that they name.
+    pub(super) fn append(&mut self, other: Self, port: &str) {
+        self.0 += &other.0.replace(&format!(" {port}"), " <port>");
+    }
+
     /// Adds the app's database and all other files of the site.
     pub(super) fn site(&mut self, title: &str, site: &Site) {
         self.database(title, &site.path(APP_DATABASE), |key| !key.starts_with(b"s"));

@@ -30,13 +30,16 @@ fn describe_connector_state(key: &[u8], stored: &[u8]) -> String {
         [b'a', ..] => describe::<Spool>(stored),
         [b'b', ..] => describe::<BeaconRound>(stored),
         [b'e'] => describe::<ExpiryNotice>(stored),
+        [b'f', ..] => describe::<RemoteFile>(stored),
         [b'F', ..] => describe::<FollowedFile>(stored),
         [b'g', ..] => describe::<GrowingFile>(stored),
         [b'h' | b'H', ..] => describe::<u64>(stored),
         [b'k', ..] => describe::<ReceivedPart>(stored),
         [b'm', ..] => describe::<MeterSample>(stored),
         [b'M', ..] => describe::<FinishedMember>(stored),
+        [b'n', ..] => describe::<Vec<u128>>(stored),
         [b'o', ..] => describe::<FetchedObject>(stored),
+        [b'O', ..] => describe::<BTreeMap<i32, PartitionOffset>>(stored),
         [b'p', b'c', ..] => describe::<NatsConsumer>(stored),
         [b'p', b'g', ..] => describe::<RowRange>(stored),
         [b'p', b'i' | b'o', ..] | [b'w'] => describe::<Varies<u64>>(stored),
@@ -51,6 +54,9 @@ fn describe_connector_state(key: &[u8], stored: &[u8]) -> String {
         [b's', ..] => describe::<Sender>(stored),
         [b'S', ..] => describe::<Micros>(stored),
         [b'T', ..] => describe::<TakenFile>(stored),
+        [b'u', ..] if key.ends_with(b"\0rename") => describe::<LastRename>(stored),
+        [b'u', ..] if key.ends_with(b"\0request\0") => describe::<LastRequest>(stored),
+        [b'u', ..] => describe::<String>(stored),
         [b'V', ..] => describe::<Revision>(stored),
         [b'y'] => describe::<Varies<u128>>(stored),
         [b'z', ..] => describe::<NewestUpsert>(stored),
@@ -299,9 +305,14 @@ layouts! {
 layouts! {
     JournalEntry { number: u64, part: ReceivedPart }
     UnitInFlight { path: Bytes, inode: Varies<u64>, size: u64, changed_at: Nanos, earlier_crashes: u32 }
+    RemoteFile { size: u64, modified: Micros, digest: Digest, unit: u64, has_failed: bool, must_stay: bool }
+    LastRename { state: Varies<String>, destination: Varies<String>, file: (u64, u32), hidden: Option<Varies<String>> }
+    LastRequest { file: (u64, u32), first: u64, rows: u64 }
+    PartitionOffset { next: i64, last: Option<(i64, Varies<u64>)>, start: u32 }
     AckRun { first_row: u64, first_sequence: u64, count: u64 }
     ExchangeHeader {
-        from: Received, sender: Option<String>, replay: Option<Origin>, texts: Vec<(String, String)>, signature: String,
+        from: Received, sender: Option<String>, replay: Option<Origin>, expected_senders: Vec<String>,
+        texts: Vec<(String, String)>, signature: String,
     }
 }
 

@@ -10,6 +10,7 @@ mod dump;
 mod interfaces;
 mod layouts;
 mod steps;
+mod systems;
 
 use std::fs;
 

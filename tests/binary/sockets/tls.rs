@@ -35,6 +35,7 @@ fn a_source_reads_only_from_a_peer_that_it_trusts() {
         let site = Site::new(&app(&format!("tcp: {{ {side}: '127.0.0.1:{port}', {tls} }}, cut: {{ age: 20ms }}"), ""));
         certify(&site);
         let server = site.serve("");
+        wait_for("the port", || side == "connect" || server.log().contains("listens on tcp"));
         let mut stranger = openssl(&site, role, "stranger", port);
         let _ = stranger.0.stdin.as_mut().unwrap().write_all(table(0..1).as_bytes());
         wait_for("the refusal", || server.log().contains("has no TLS with"));

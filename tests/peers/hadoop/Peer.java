@@ -11,6 +11,8 @@ import org.apache.hadoop.hdfs.MiniDFSCluster;
 
 /** Runs HDFS on a port, and obeys one command for each line of input. Each answer ends with a line that has a dot. */
 public class Peer {
+  static final long BLOCK_BYTES = 1024;
+
   public static void main(String[] arguments) throws Exception {
     File data = new File("data").getAbsoluteFile();
     Configuration settings = new Configuration();
@@ -26,7 +28,7 @@ public class Peer {
         case "mkdir" -> files.mkdirs(path);
         case "put", "begin" -> {
           Path first = words[0].equals("put") ? new Path("/incoming") : path;
-          var out = files.create(first);
+          var out = files.create(first, true, 4096, (short) 1, BLOCK_BYTES);
           out.write(HexFormat.of().parseHex(words[2]));
           out.hflush();
           if (first != path) {

@@ -132,6 +132,10 @@ impl Queue {
         let SinkContext { state, sink, store, .. } = context;
         let timeout = self.broker.timeout;
         let delivered = staged.delivered();
+        if delivered == u64::MAX {
+            return Ok(());
+        }
+        let mut has_refused = false;
         let max_bytes = sender.max_message_size().unwrap_or(u64::MAX);
         let mut file = staged.open()?;
         let mut rows = 0;
@@ -147,15 +151,19 @@ impl Queue {
                     false => Ok(message),
                 };
                 match self.message(id, self.columns.message(&row, sink)?).and_then(fits) {
-                    Err(why) => staged.refuse(&row, &why)?,
-                    Ok(_) if rows <= delivered => {}
+                    _ if rows <= delivered => {}
+                    Err(why) => {
+                        has_refused = true;
+                        staged.refuse(&row, &why)?;
+                    }
                     Ok(message) => {
                         window.push(within(timeout, sender.send_batchable(message).map(|it| it.map_err(lost))).await?)
                     }
                 }
             }
             if window.is_empty() {
-                return Ok(staged.sync_refusals(store)?);
+                staged.sync_refusals(store)?;
+                return Ok(staged.record_delivered(u64::MAX)?);
             }
             fail_point("amqp.before", "");
             for outcome in window {
@@ -170,7 +178,10 @@ impl Queue {
                 }
             }
             fail_point("amqp.after", "");
-            staged.record_delivered(rows)?;
+            // The next attempt must find a refused row again, or send it if the broker's limit has risen.
+            if !has_refused {
+                staged.record_delivered(rows)?;
+            }
         }
     }
 }

@@ -17,7 +17,6 @@ use std::path::Path;
 use millrace_checkpoint::durable;
 use rustix::fs::Mode;
 
-use crate::api::Probe;
 use crate::fault::{Doing, Fault};
 use crate::paths;
 
@@ -66,16 +65,4 @@ pub fn withhold(directory: &Path, withheld: Mode) -> Result<(), Fault> {
 pub fn same_path(one: &Path, other: &Path) -> bool {
     let resolved = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
     resolved(one) == resolved(other)
-}
-
-/// Tries a directory that is read, or also written. A missing one is fine if it is written and can be created.
-pub fn probe_directory(directory: &Path, is_written: bool) -> Probe {
-    let attempt = || match directory.ancestors().find(|path| path.as_os_str().is_empty() || path.exists()) {
-        Some(nearest) if is_written => {
-            tempfile::Builder::new().prefix(".millrace-check-").tempfile_in(Path::new(".").join(nearest))?;
-            Ok(if nearest == directory { "it can be written" } else { "it can be created" })
-        }
-        _ => fs::read_dir(directory).map(|_| "it can be listed"),
-    };
-    Probe::new(directory.display(), attempt().map_err(|error| error.kind().to_string().into()))
 }

@@ -8,7 +8,6 @@ use crate::api::{
     AppView, Committer, Guarantee, Payload, Probe, PublishError, ShutdownTime, SinkConfig, SinkContext, SinkKind,
     SinkSpec, Staged,
 };
-use crate::disk::probe_directory;
 use crate::publishing::local;
 
 pub const SINK: SinkKind = SinkKind {
@@ -31,7 +30,7 @@ impl SinkConfig for LocalFiles {
     }
 
     fn probe(&self, app: &dyn AppView, sink: &SinkSpec) -> Option<Probe> {
-        Some(probe_directory(&app.table(&sink.name, Some(sink.directory.as_deref()?)), true))
+        Some(Probe::of_directory(&app.table(&sink.name, Some(sink.directory.as_deref()?)), true))
     }
 }
 

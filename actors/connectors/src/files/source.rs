@@ -23,7 +23,7 @@ use crate::api::{
 };
 use crate::connector_state;
 use crate::disk::identity::Stat;
-use crate::disk::{probe_directory, same_path};
+use crate::disk::same_path;
 use crate::fault::Fault;
 use crate::file_store::memory::{self, SeenFile};
 use crate::logbook::LoggedInput;
@@ -136,8 +136,8 @@ impl SourceConfig for DirectorySource {
 
     fn probe(&self, _: &dyn AppView, _: &SourceSpec) -> Vec<Probe> {
         let is_written = self.options.handling == Handling::Move;
-        let inputs = self.options.directories.iter().map(|directory| probe_directory(&directory.path, is_written));
-        inputs.chain(self.options.archive.directory.iter().map(|archive| probe_directory(archive, true))).collect()
+        let inputs = self.options.directories.iter().map(|directory| Probe::of_directory(&directory.path, is_written));
+        inputs.chain(self.options.archive.directory.iter().map(|archive| Probe::of_directory(archive, true))).collect()
     }
 
     fn reads_directory(&self, directory: &Path) -> bool {

@@ -38,6 +38,12 @@ fn version_of(status: &FileStatus) -> Version {
     Version { size: status.length as u64, modified: status.modification_time.cast_signed().saturating_mul(1000) }
 }
 
+/// A new file may show only its full blocks until it is closed, and closing it is the first change of its time.
+fn is_open(status: &FileStatus) -> bool {
+    let has_only_full_blocks = (status.length as u64).is_multiple_of(status.blocksize.unwrap_or(0));
+    status.length == 0 || has_only_full_blocks && status.modification_time == status.access_time
+}
+
 impl HdfsSession {
     /// The library's futures are too large for a thread's stack.
     fn timed<T>(&self, request: impl Future<Output = hdfs_native::Result<T>>) -> impl Future<Output = io::Result<T>> {
@@ -59,8 +65,7 @@ impl Session for HdfsSession {
                 // Hadoop's own jobs skip such names, as in `_temporary` and `_SUCCESS`.
                 _ if name.starts_with('_') || name.ends_with(UNFINISHED) => EntryKind::Other,
                 true => EntryKind::Directory,
-                // A file that is still open shows no length, however much has been written.
-                false if status.length == 0 => EntryKind::Other,
+                false if is_open(&status) => EntryKind::Other,
                 false => EntryKind::File(version_of(&status)),
             };
             entries.push(Entry { name, kind });
@@ -72,7 +77,11 @@ impl Session for HdfsSession {
     }
 
     async fn version(&mut self, path: &str) -> io::Result<Option<Version>> {
-        Ok(self.status(path).await?.as_ref().map(version_of))
+        let Some(status) = self.status(path).await? else { return Ok(None) };
+        // A listing may count a block that is still being written, and a reader does not. So the versions of an open
+        // file differ, as if it had changed.
+        let readable = self.timed(self.client.read(path)).await.map_or(status.length, |reader| reader.file_length());
+        Ok(Some(Version { size: readable as u64, ..version_of(&status) }))
     }
 
     async fn is_directory(&mut self, path: &str) -> io::Result<bool> {

@@ -23,7 +23,6 @@ use crate::api::{
     AfterReading, AppContext, AppView, Capabilities, FailedUnit, NOTHING_READ, Probe, Resources, Retry, Rewind,
     SourceConfig, SourceContext, SourceOptions, SourceSpec, StoreAccess, WaitingFiles,
 };
-use crate::disk::probe_directory;
 use crate::fault::Fault;
 use crate::file_store::readiness::{MARKER, Marker, ORDER, RECURSIVE, read_order};
 use crate::file_store::selection::FileOrder;
@@ -157,7 +156,7 @@ impl<S: Server> SourceConfig for RemoteSource<S> {
     }
 
     fn probe(&self, _: &dyn AppView, source: &SourceSpec) -> Vec<Probe> {
-        let copies = self.collection.copies.iter().map(|directory| probe_directory(directory, true));
+        let copies = self.collection.copies.iter().map(|directory| Probe::of_directory(directory, true));
         probes::of_source(self, &source.rules).into_iter().chain(copies).collect()
     }
 

@@ -3,7 +3,6 @@
 use std::path::Path;
 
 use millrace_connectors::api::{AppView, Probe};
-use millrace_connectors::disk::probe_directory;
 
 use super::AppPlan;
 
@@ -28,7 +27,7 @@ impl AppPlan {
             attempts.push((format!("sink {}", sink.name), Box::new(probe)));
         }
         let output: &Path = self.output();
-        attempts.push(("output".into(), Box::new(|| vec![probe_directory(output, true)])));
+        attempts.push(("output".into(), Box::new(|| vec![Probe::of_directory(output, true)])));
         attempts.extend(self.history.as_ref().map(|it| ("history".into(), Box::new(|| vec![it.probe()]) as Attempt)));
         attempts.extend(self.alerts.as_ref().map(|it| ("alerts".into(), Box::new(|| vec![it.probe()]) as Attempt)));
         std::thread::scope(|scope| {

@@ -21,7 +21,10 @@ const POLL: Duration = Duration::from_millis(20);
 pub(super) struct Mark {
     pub(super) unit: u64,
     pub(super) part: u32,
+    /// It is `u64::MAX` once the whole file is done.
     pub(super) row: u64,
+    /// How many rows of the file have been refused up to here.
+    pub(super) refused: u64,
 }
 
 /// The last mark of this producer. `end` is the topic's high watermark.

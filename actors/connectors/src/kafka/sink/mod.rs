@@ -223,15 +223,24 @@ impl Session {
     fn send(&mut self, topic: &Topic, context: SinkContext, files: &mut [Staged]) -> Result<(), DynError> {
         let mut mark = self.done;
         for staged in files {
-            mark = Mark { unit: staged.unit, part: staged.output.part, row: 0 };
-            if (mark.unit, mark.part) < (self.done.unit, self.done.part) {
+            let whole = Mark { unit: staged.unit, part: staged.output.part, row: u64::MAX, refused: 0 };
+            if whole <= self.done {
                 continue;
             }
+            mark = Mark { row: 0, ..whole };
             let mut file = staged.open()?;
             while let Some(row) = next_row(&mut file, context.sink)? {
                 mark.row += 1;
                 let message = topic.columns.message(&row, context.sink)?;
-                match self.connection.check(&message, self.frame.1.len()) {
+                let fit = self.connection.check(&message, self.frame.1.len());
+                mark.refused += u64::from(fit.is_err());
+                match fit {
+                    // Otherwise a row would be neither sent nor refused, or both.
+                    _ if mark != self.done && mark == Mark { refused: mark.refused, ..self.done } => {
+                        return Err(
+                            "the topic's limits have changed within a unit; put them back until it is sent".into()
+                        );
+                    }
                     Err(why) => staged.refuse(&row, &why)?,
                     Ok(()) if mark > self.done => self.send_row(topic, message)?,
                     Ok(()) => {}
@@ -243,6 +252,7 @@ impl Session {
                 }
             }
             staged.sync_refusals(context.store)?;
+            mark = whole;
         }
         self.commit(topic, mark)
     }
