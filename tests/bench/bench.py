@@ -23,8 +23,8 @@ import streams
 import systems
 import tracing
 import workload
+from other_engines import PEERS
 from other_formats import FORMATS
-from peers import PEERS
 from site_under_test import RATING, Run, Site, median
 
 REFERENCE_FILES = 100

@@ -1,6 +1,5 @@
 """Collecting by SFTP beside OpenSSH's client, and writing Kafka beside its own transactional producer."""
 
-import getpass
 import os
 import re
 import shutil
@@ -17,6 +16,11 @@ from site_under_test import POLL_SECONDS, RATING, Site, median
 SOURCE = RATING[RATING.index("sources:") : RATING.index("chain:")]
 INPUT = SOURCE[SOURCE.index("files:") : SOURCE.index("\n    schema:")]
 PARTITIONS = 4
+# In a namespace with its own list of users, sshd needs no root and no account.
+AS_SWITCH = [
+    *["unshare", "--map-user=1000", "--map-group=1000", "-m", "--keep-caps"],
+    *["sh", "-c", 'mount --bind passwd /etc/passwd && exec "$@"', "sh"],
+]
 
 
 def free_port() -> int:
@@ -45,7 +49,7 @@ def count_records(files: list[Path]) -> int:
 
 def sftp(root: Path, runs: int, files: list[Path]) -> None:
     """Millrace also hashes and parses each file, and commits it. It writes no rows."""
-    port, user, records = free_port(), getpass.getuser(), count_records(files)
+    port, user, records = free_port(), "switch", count_records(files)
     (root / "drop").mkdir()
     for file in files:
         os.link(file, root / "drop" / file.name)
@@ -56,13 +60,12 @@ def sftp(root: Path, runs: int, files: list[Path]) -> None:
         f"ListenAddress 127.0.0.1:{port}\nHostKey {root}/host\nAuthorizedKeysFile {root}/user.pub\n"
         "PidFile none\nStrictModes no\nSubsystem sftp internal-sftp\n"
     )
-    if os.geteuid() == 0:
-        Path("/run/sshd").mkdir(exist_ok=True)
+    (root / "passwd").write_text(f"{user}::1000:1000::{root}:/bin/sh\n")
     login = f"hosts: ['127.0.0.1:{port}'], user: {user}, key: {root}/user, known_hosts: {root}/known_hosts"
     source = SOURCE.replace(INPUT, f"sftp: {{ {login}, directory: {root}/drop, settle: 0s }}")
     client = ["sftp", "-qF", "none", "-P", str(port), "-i", f"{root}/user", "-o", f"UserKnownHostsFile={root}/known_hosts"]
     ours, theirs = [], []
-    with listening([shutil.which("sshd") or "sshd", "-Def", f"{root}/settings"], root, port):
+    with listening([*AS_SWITCH, shutil.which("sshd") or "sshd", "-Def", f"{root}/settings"], root, port):
         for _ in range(runs):
             ours.append(Site(root / "site", f"name: collect\n{source}sinks: {{ rows: {{ discard: true }} }}\n", None).run())
             assert ours[-1].books["read"] == records

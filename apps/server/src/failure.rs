@@ -2,7 +2,6 @@
 
 use std::fmt::Display;
 use std::io::Write;
-use std::process::ExitCode;
 
 use millrace_runtime::StartError;
 
@@ -26,7 +25,8 @@ impl Failure {
         move |error| Self::Failed(format!("cannot {action}: {error}"))
     }
 
-    pub(crate) fn report(self) -> ExitCode {
+    /// Returns the exit status.
+    pub(crate) fn report(self) -> i32 {
         let (status, mistakes, message) = match &self {
             Self::Failed(message) | Self::StateInUse(message) => (1, "", message.as_str()),
             Self::Interrupted => (1, "", "it was interrupted"),
@@ -39,7 +39,7 @@ impl Failure {
         } else {
             let _ = writeln!(std::io::stderr(), "{}", escape_controls(format_args!("{mistakes}millrace: {message}")));
         }
-        ExitCode::from(status)
+        status
     }
 }
 

@@ -30,8 +30,6 @@ mod table;
 mod target;
 mod trace;
 
-use std::process::ExitCode;
-
 use clap::{CommandFactory, Parser};
 
 use cli::{Cli, Command};
@@ -41,8 +39,8 @@ pub use millrace_runtime::{CustomDecoder, CustomStep, Type, Value, register_deco
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// Does what the command line says. It is called once.
-pub fn main() -> ExitCode {
+/// Does what the command line says, and ends the process.
+pub fn main() -> ! {
     rustls::crypto::aws_lc_rs::default_provider().install_default().expect("nothing has chosen another yet");
     let result = match Cli::parse().command {
         Command::Run(options) => run::run(&options),
@@ -76,7 +74,9 @@ pub fn main() -> ExitCode {
         Command::Trace(options) => trace::trace(&options),
         Command::Demo(options) => demo::run(&options),
     };
-    result.map_or_else(failure::Failure::report, |()| ExitCode::SUCCESS)
+    let status = result.map_or_else(failure::Failure::report, |()| 0);
+    let _ = std::io::Write::flush(&mut std::io::stdout());
+    signals::exit(status)
 }
 
 fn completions(shell: clap_complete::Shell) -> String {

@@ -1,5 +1,5 @@
 //! The `millrace` binary.
 
-fn main() -> std::process::ExitCode {
+fn main() {
     millrace::main()
 }

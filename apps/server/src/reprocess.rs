@@ -66,7 +66,9 @@ fn replay(remote: &Remote, query: &Query, json: bool) -> Result<u64, Failure> {
     }
     match complete {
         true => Ok(records.read + handed_on + unfit),
-        false => Err(Failure::Failed("the app was interrupted; run the same command again to finish".into())),
+        false => Err(Failure::Failed(
+            "the app was interrupted, or a sink is behind; run the same command again to finish".into(),
+        )),
     }
 }
 

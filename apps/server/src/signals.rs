@@ -16,6 +16,12 @@ pub(crate) fn is_ending() -> bool {
     IS_ENDING.lock().as_ref().is_some_and(|is_ending| *is_ending.borrow())
 }
 
+/// Ends the process without the exit handlers of C libraries. They would free memory that another thread may still use,
+/// such as one in an ODBC driver.
+pub(crate) fn exit(status: i32) -> ! {
+    signal_hook::low_level::exit(status)
+}
+
 pub(crate) struct Signals {
     stopped: watch::Receiver<bool>,
     hang_up: Signal,
@@ -59,7 +65,7 @@ fn watch_for_shutdown(mut interruptions: Interruptions) -> std::io::Result<watch
         let _ = stop.send(true);
         interruptions.next().await;
         // This is as safe as kill -9. A clean shutdown would wait for an actor that hangs.
-        std::process::exit(1);
+        exit(1);
     };
     std::thread::Builder::new().name("signals".into()).spawn(move || runtime.block_on(watch)).map(|_| stopped)
 }

@@ -24,6 +24,9 @@ fn a_file_is_left_moved_renamed_or_deleted_only_after_its_commit() {
         {
             let site = collector(&server, &format!(r"settle: 0s, pattern: '\.csv$', after: {after}"));
             server.put("a b é.csv", table(0..number as u64 + 1));
+            let before = server.names("");
+            site.expect(0, "check app.yaml --connect");
+            assert_eq!(server.names(""), before);
             site.abort_at("commit.before=abort", "");
             assert!(server.names("").contains(&"a b é.csv".into()), "{after}");
             site.run_once(0, "");

@@ -116,3 +116,14 @@ fn the_binary_needs_no_driver_manager_until_an_app_does() {
     let said = expect_status(1, site.command("check app.yaml --connect").env("LD_LIBRARY_PATH", site.path("")));
     crate::site::assert_says(&said, "ODBC needs unixODBC");
 }
+
+#[test]
+fn no_exit_handler_runs_while_a_driver_may_be_in_use() {
+    let database = MariaDb::new();
+    database.rows("CREATE TABLE t (id int, note text)");
+    let site = sink::loader(&database, "t");
+    site.deliver("a.csv", crate::site::table(0..2));
+    let said = expect_status(0, site.command("run app.yaml --once").env("LD_DEBUG", "libs"));
+    assert!(said.lines().any(|line| line.contains("calling init") && line.contains("libmaodbc")), "{said}");
+    assert!(!said.contains("calling fini"), "{said}");
+}

@@ -3,7 +3,7 @@ use crate::site::{COPY, Site, assert_says, lines, table};
 
 const FIELDS: &str = "[id: int, note: text, charge: 'decimal(38,10)', share: float, paid: bool, day: date, civil: timestamp, at: timestamp, raw: bytes]";
 
-fn loader(database: &dyn Product, table: &str) -> Site {
+pub(super) fn loader(database: &dyn Product, table: &str) -> Site {
     Site::new(&COPY.replace("rows: {}", &format!("rows: {{ odbc: {{ {}, table: {table} }} }}", database.options())))
 }
 

@@ -119,7 +119,7 @@ impl Messages<'_> {
 
     fn take(&mut self, message: &Received) -> Result<(), DynError> {
         let content = message::content(message);
-        let bytes = content.as_ref().map_or_else(|shown| shown.as_bytes(), |bytes| bytes);
+        let bytes = content.as_deref().unwrap_or_else(|shown| shown.as_bytes());
         let is_new = match (self.options.known_by, message::id(message)) {
             (KnownBy::Id, Some(id)) => self.recent.insert(xxh3_128_with_seed(bytes, xxh3_64(&id))),
             (KnownBy::Id, None) => {

@@ -22,7 +22,7 @@ fn probe_service(service: &Service) -> Result<String, DynError> {
     match answer.status {
         StatusCode::UNAUTHORIZED => Err(answer.into_error()),
         status if status.is_redirection() || answer.is_transient() => Err(answer.into_error()),
-        status => Ok(format!("it answers OPTIONS with {status}. The right to post cannot be tried without posting")),
+        status => Ok(format!("it can be reached (OPTIONS gives {}). The right to post was not tried", status.as_u16())),
     }
 }
 

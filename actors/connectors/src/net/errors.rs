@@ -98,7 +98,6 @@ fn without_signatures(text: &str) -> Cow<'_, str> {
 }
 
 #[cfg(test)]
-
 mod tests {
     use super::*;
 

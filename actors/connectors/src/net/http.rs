@@ -25,6 +25,8 @@ const PASSWORD: Opt = Opt::new("password", Secret::KIND, "The user's password. W
 const TOKEN: Opt = Opt::new("token", Secret::KIND, "A bearer token, in place of a user and a password.");
 const HEADERS: Opt = Opt::new("headers", Kind::Named(&Secret::KIND), "Further headers for each request, by name.");
 
+type Header = (HeaderName, String);
+
 #[derive(Clone, PartialEq)]
 enum Login {
     None,
@@ -116,7 +118,7 @@ impl Service {
     }
 
     /// The headers of each request, and the secrets in them. They are read each time, because tokens expire.
-    fn reveal(&self) -> Result<(Vec<(HeaderName, String)>, Vec<String>), DynError> {
+    fn reveal(&self) -> Result<(Vec<Header>, Vec<String>), DynError> {
         let mut headers = Vec::new();
         let mut secrets = Vec::from_iter(self.url.split_once('?').map(|(_, query)| query.to_owned()));
         for (name, value) in &self.headers {

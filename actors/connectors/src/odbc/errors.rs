@@ -34,7 +34,9 @@ impl SqlError {
         while let Some((_, rest)) = message.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
             message = rest.trim_start();
         }
-        let message = message.split(";\nError while").next().unwrap_or_default().to_owned();
+        let help =
+            if message.starts_with("Can't open lib") { "; `odbcinst -q -d` lists the names for Driver=" } else { "" };
+        let message = [message.split(";\nError while").next().unwrap_or_default(), help].concat();
         Self { state: String::from_utf8_lossy(&record.state.0).into(), number: record.native_error, message }.into()
     }
 

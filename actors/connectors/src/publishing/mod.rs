@@ -111,7 +111,7 @@ fn finish(staged: Staged, app: &dyn AppView, store: &AppStore) -> Result<(), Fau
         tracing::warn!(
             app = app.name(),
             unit,
-            "the destination of `{sink}` has refused {rows} rows; see {REJECTED}/{name}"
+            "the destination of `{sink}` has refused {rows} of its rows; see {REJECTED}/{name}"
         );
     }
     local::set_aside(app, unit, &refusals, &name)

@@ -77,7 +77,10 @@ impl Clients<String> {
 
 /// The clients whose requests are dropped, by source. The protocol has no answer that would tell them.
 #[derive(Default)]
-pub(super) struct Refusals(Mutex<BTreeMap<(String, IpAddr), (Instant, &'static str)>>);
+pub(super) struct Refusals(Mutex<BTreeMap<(String, IpAddr), Refusal>>);
+
+/// When, and why.
+type Refusal = (Instant, &'static str);
 
 impl Refusals {
     pub(super) fn add(&self, source: &str, client: IpAddr, why: &'static str) {

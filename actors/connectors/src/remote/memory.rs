@@ -70,10 +70,12 @@ impl HostState {
     }
 }
 
+type SharedHostState = Arc<Mutex<HostState>>;
+
 /// By source and host. It outlives the app's restarts, so that they do not make files settle again.
 #[derive(Default)]
-struct HostStates(Mutex<BTreeMap<(String, String), Arc<Mutex<HostState>>>>);
+struct HostStates(Mutex<BTreeMap<(String, String), SharedHostState>>);
 
-pub(super) fn host_state(resources: &Resources, source: &str, host: &str) -> Arc<Mutex<HostState>> {
+pub(super) fn host_state(resources: &Resources, source: &str, host: &str) -> SharedHostState {
     resources.of_app::<HostStates>().0.lock().entry((source.to_owned(), host.to_owned())).or_default().clone()
 }

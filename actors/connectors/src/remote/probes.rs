@@ -4,7 +4,7 @@ use std::io;
 
 use futures_util::future::join_all;
 
-use super::session::{create_folders, doing, join, split};
+use super::session::{doing, join};
 use super::sink::RemoteSink;
 use super::source::{Collection, RemoteSource};
 use super::{Place, Server, Session};
@@ -45,11 +45,16 @@ async fn try_host<S: Server>(place: &Place<S>, collection: &Collection, rules: &
         let why = format!("`after` needs to change {directory:?}, but a trial file cannot be created there: {error}");
         return Err(io::Error::other(why));
     }
-    let target = collection.disposal.target(&name, "");
-    let folders = create_folders(&mut session, directory, split(target.as_deref().unwrap_or_default()).0).await;
-    let target = target.filter(|_| folders.is_ok()).map(|target| join(directory, &target));
-    folders.and(rename_and_delete(&mut session, &path, target.as_deref()).await)?;
-    Ok(done + "; `after` is allowed")
+    let mut target = collection.disposal.target(&name, "").map(|target| join(directory, &target));
+    done += "; `after` is allowed";
+    if let Some(folder) = collection.disposal.folder().map(|folder| join(directory, folder))
+        && !session.is_directory(&folder).await.unwrap_or(false)
+    {
+        done += &format!(", but {folder:?} does not exist yet, and the app will try to create it");
+        target = None;
+    }
+    rename_and_delete(&mut session, &path, target.as_deref()).await?;
+    Ok(done)
 }
 
 pub(super) fn of_source<S: Server>(source: &RemoteSource<S>, rules: &FileRules) -> Vec<Probe> {

@@ -144,6 +144,7 @@ impl SftpServer {
         let text = fs::read_to_string(path).map_err(|error| unreadable(&error))?;
         let passphrase = self.passphrase.as_ref().map(reveal).transpose()?;
         let key = russh::keys::decode_secret_key(&text, passphrase.as_deref()).map_err(|error| match passphrase {
+            _ if !text.contains("PRIVATE KEY") => unreadable(&"it has no private key; name the file without `.pub`"),
             Some(_) => unreadable(&format!("{error}; the `passphrase` may be wrong")),
             None if matches!(error, russh::keys::Error::KeyIsEncrypted) => unreadable(&"it needs a `passphrase`"),
             None => unreadable(&error),
@@ -182,7 +183,9 @@ impl SftpServer {
             is_in = self.log_in_with_password(&mut handle, reveal(password)?).await?;
         }
         if !is_in {
-            let refusal = format!("it refuses the login of the user `{}`", self.user);
+            let tried = self.key.iter().map(|_| "key").chain(self.password.iter().map(|_| "password"));
+            let refusal =
+                format!("it refuses the login of the user `{}` by {}", self.user, Vec::from_iter(tried).join(" or "));
             return Err(if handle.is_closed() { outage(refusal) } else { io::Error::other(refusal) }.into());
         }
         let channel = handle.channel_open_session().await?;

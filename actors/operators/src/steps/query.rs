@@ -146,9 +146,12 @@ impl Query {
         let ambiguity = |answer: &QueryAnswer| (*answer == QueryAnswer::Ambiguous).then(|| "rows that differ".into());
         let mut faults = Vec::from_iter(answers.iter().map(ambiguity));
         let column = |(at, field): (usize, &Field)| {
-            let text = |answer| if let &QueryAnswer::Row(ref values) = answer { values[at].as_bytes() } else { &[] };
+            let texts = answers.iter().map(|answer| match answer {
+                QueryAnswer::Row(values) => values[at].as_bytes(),
+                _ => &[],
+            });
             let mut refuse = |row: usize, why: &str| faults[row] = Some(format!("a wrong `{}`: {why}", field.name));
-            let column = parse_column(field.ty, &self.shape.zone, answers.iter().map(text), &mut refuse);
+            let column = parse_column(field.ty, &self.shape.zone, texts, &mut refuse);
             let lacks_value =
                 |answer: &QueryAnswer| matches!(answer, QueryAnswer::Row(values) if values[at].is_empty());
             for (row, _) in answers.iter().enumerate().filter(|(_, answer)| field.not_null && lacks_value(answer)) {

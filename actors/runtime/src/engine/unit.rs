@@ -81,7 +81,7 @@ pub(super) type PinnedLookups = Lookups;
 
 /// What a chain sends the sequencer about one unit. A unit that cannot be read may have only an `End`.
 pub(super) enum ChainMessage {
-    Begin(UnitMetadata),
+    Begin(Box<UnitMetadata>),
     Batch(Box<ChainBatch>),
     End(Result<ReadOutcome, Fault>),
 }

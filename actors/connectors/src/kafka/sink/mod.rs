@@ -102,6 +102,7 @@ impl Connection {
         config.set("message.max.bytes", settings.max_bytes.clamp(1000, 1_000_000_000).to_string());
         config.set("batch.size", settings.max_bytes.min(MAX_BATCH_BYTES).to_string());
         config.set("compression.type", topic.compression).set("queue.buffering.max.kbytes", "65536");
+        config.set("delivery.report.only.error", "true");
         // The partitions of Kafka's own client, and a high watermark that counts open transactions.
         config.set("partitioner", "murmur2_random").set("isolation.level", "read_uncommitted");
         let producer: BaseProducer<Reports> = config.create_with_context(Reports::default())?;

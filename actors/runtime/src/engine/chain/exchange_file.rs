@@ -22,13 +22,13 @@ impl Chain {
 
         let mut records = 0;
         let has_same_chain = exchange_header.signature == exchange_point.signature;
-        drop(request.messages.send(ChainMessage::Begin(UnitMetadata {
+        drop(request.messages.send(ChainMessage::Begin(Box::new(UnitMetadata {
             texts: exchange_header.texts.clone(),
             exchange_header: Some(exchange_header.clone()),
             expected_senders: exchange_header.provenance.expected_senders.iter().map(in_shard).collect(),
             lookups: lookups.clone(),
             ..UnitMetadata::default()
-        })));
+        }))));
         while let Some((rows, raw, named)) = reader.next()? {
             records += raw.rows() as u64;
             if has_same_chain && failure.is_none() {

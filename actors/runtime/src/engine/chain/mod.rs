@@ -138,14 +138,14 @@ impl Chain {
         }
         let sender = Arc::from(&*sequence_tag.sender);
         // If the sequencer has dropped the unit, the chain notices at its next yield.
-        drop(messages.send(ChainMessage::Begin(UnitMetadata {
+        drop(messages.send(ChainMessage::Begin(Box::new(UnitMetadata {
             texts: texts(source, &values, &scope),
             sequence_tag,
             expected_senders: [source.sending_hosts(), waiting_senders].concat(),
             lookups: unit.lookups.clone(),
             exchange_header: None,
             grown: grown.map(Box::new),
-        })));
+        }))));
         Ok(UnitConstants {
             shared: self.shared.clone(),
             source: file.source,

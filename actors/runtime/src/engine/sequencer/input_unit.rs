@@ -53,7 +53,7 @@ impl Sequencer {
         if matches!(input.content, Content::Stream { .. } | Content::Exchange(_)) {
             return match self.before_unit(messages.recv()).await? {
                 Some(ChainMessage::Begin(metadata)) => {
-                    self.run_or_roll_back(input, None, metadata, VecDeque::new(), messages).await
+                    self.run_or_roll_back(input, None, *metadata, VecDeque::new(), messages).await
                 }
                 Some(ChainMessage::End(Err(fault))) => Err(fault),
                 _ => Err(Fault::PeerGone),
@@ -105,7 +105,7 @@ impl Sequencer {
         input.grown = metadata.grown.take();
         if repeat.is_some() {
             // It has been neither a duplicate nor out of sequence.
-            return self.run_or_roll_back(input, Some(identity), metadata, buffered, messages).await;
+            return self.run_or_roll_back(input, Some(identity), *metadata, buffered, messages).await;
         }
         let known_by = input.content.known_by();
         let has_records = matches!(buffered.front(), Some(ChainMessage::Batch(_)));
@@ -120,7 +120,7 @@ impl Sequencer {
             return self.commit_without_records(input, identity, Outcome::Failed { cause }).await;
         }
         let recent = RecentFile::of(&input, source, self.pending.next_unit);
-        self.run_or_roll_back(input, Some(identity), metadata, buffered, messages).await?;
+        self.run_or_roll_back(input, Some(identity), *metadata, buffered, messages).await?;
         if is_comparable {
             self.pending.recent.add(recent);
         }
