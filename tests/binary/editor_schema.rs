@@ -41,6 +41,9 @@ fn probes(schema: &Value, root: &Value, open: &[&Value]) -> Vec<(BTreeSet<String
 }
 
 fn laid_over(base: &Value, probe: &Value) -> Value {
+    if let (Some(base), Some(probe)) = (base.get(0), probe.get(0)) {
+        return json!([laid_over(base, probe)]);
+    }
     let (Some(entries), true) = (probe.as_object(), base.is_object()) else { return probe.clone() };
     let mut merged = base.clone();
     entries.iter().for_each(|(key, value)| merged[key] = laid_over(&base[key], value));
@@ -48,7 +51,7 @@ fn laid_over(base: &Value, probe: &Value) -> Value {
 }
 
 /// `check` looks into some maps only where what stands around them is sound.
-fn surroundings() -> [Value; 3] {
+fn surroundings() -> [Value; 6] {
     let app = |source: Value| {
         json!({
             "name": "app",
@@ -58,10 +61,15 @@ fn surroundings() -> [Value; 3] {
             "sinks": { "one": {} },
         })
     };
+    let plain = app(json!({ "files": { "directory": "in" }, "schema": "all" }));
+    let query = json!({ "steps": [{ "query": { "key": { "a": "one" }, "values": [{ "b": "text" }] } }] });
     [
-        app(json!({ "files": { "directory": "in" }, "schema": "all" })),
+        plain.clone(),
         app(json!({ "tcp": { "listen": 1 }, "records": { "one": { "when": "a", "schema": "all" } } })),
         json!({}),
+        app(json!({ "format": "avro", "schema": "all" })),
+        laid_over(&plain, &json!({ "chain": query, "context": query })),
+        laid_over(&plain, &json!({ "context": [query] })),
     ]
 }
 
@@ -76,7 +84,7 @@ fn it_offers_the_keys_that_check_takes() {
             let refusal_of = |key: &str| {
                 site.write("app.yaml", app.replace(STRANGER, key));
                 let said = String::from_utf8(site.command("check app.yaml").output().unwrap().stderr).unwrap();
-                let (_, rest) = ["key", "format", "store"]
+                let (_, rest) = ["key", "format", "store", "choice"]
                     .iter()
                     .find_map(|what| said.split_once(&format!("unknown {what} `{key}`")))?;
                 Some(rest.lines().nth(3)?.split_once("choose from: ").unwrap_or_default().1.to_owned())

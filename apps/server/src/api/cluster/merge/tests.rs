@@ -46,15 +46,16 @@ fn the_most_severe_state_wins_and_a_shard_without_an_answer_waits() {
 
 #[test]
 fn backlogs_add_up_and_are_as_old_as_the_oldest() {
-    let sources = |files: u64, age: u64| {
+    let sources = |files: u64, age: u64, down: serde_json::Value| {
         json!([{
             "name": "in", "backlog_files": files, "backlog_bytes": files * 10, "backlog_age_seconds": age,
-            "missing_files": u64::MAX, "silent": [],
+            "missing_files": u64::MAX, "silent": [], "down": down,
         }])
     };
-    let with_backlog = |files, age| Ok(shard(json!({ "sources": sources(files, age) })));
-    let status = merged(vec![("files-0", with_backlog(1, 60)), ("files-1", with_backlog(2, 5))]);
-    assert_eq!(json!(status.sources), sources(3, 60));
+    let with_backlog =
+        |files, age, host: &str| Ok(shard(json!({ "sources": sources(files, age, json!({ host: "no answer" })) })));
+    let status = merged(vec![("files-0", with_backlog(1, 60, "a")), ("files-1", with_backlog(2, 5, "b"))]);
+    assert_eq!(json!(status.sources), sources(3, 60, json!({ "a": "no answer", "b": "no answer" })));
 }
 
 #[test]
