@@ -21,6 +21,10 @@ fn sftp_logs_in_with_a_password_or_a_locked_key() {
     run_with(&server, &with(format!("key: {}, passphrase: {PASSWORD}", path("locked"))), 0);
     assert_says(&run_with(&server, &with("password: not this one".into()), 1), "login");
     assert_says(&run_with(&server, &with(format!("key: {}", path("locked"))), 1), "passphrase");
+    assert_says(&run_with(&server, &with(format!("key: {}", path("user.pub"))), 1), "without `.pub`");
+    server.site.write("cut.ppk", "PuTTY-User-Key-File-3: ssh-ed25519\n");
+    let said = run_with(&server, &with(format!("key: {}", path("cut.ppk"))), 1);
+    assert!(said.contains("cannot read") && !said.contains("`.pub`"), "{said}");
 }
 
 #[test]

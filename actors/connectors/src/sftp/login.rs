@@ -7,7 +7,7 @@ use std::{fmt, fs, io};
 
 use millrace_config::{Kind, Node, Opt};
 use russh::client::{self, Handle, KeyboardInteractiveAuthResponse};
-use russh::keys::{PrivateKeyWithHashAlg, PublicKeyOrCertificate};
+use russh::keys::{PrivateKeyWithHashAlg, PublicKey, PublicKeyOrCertificate};
 use russh::{MethodKind, Preferred, cipher, kex, mac};
 
 use super::host_keys::HostKeys;
@@ -144,7 +144,9 @@ impl SftpServer {
         let text = fs::read_to_string(path).map_err(|error| unreadable(&error))?;
         let passphrase = self.passphrase.as_ref().map(reveal).transpose()?;
         let key = russh::keys::decode_secret_key(&text, passphrase.as_deref()).map_err(|error| match passphrase {
-            _ if !text.contains("PRIVATE KEY") => unreadable(&"it has no private key; name the file without `.pub`"),
+            _ if PublicKey::from_openssh(&text).is_ok() => {
+                unreadable(&"it has no private key; name the file without `.pub`")
+            }
             Some(_) => unreadable(&format!("{error}; the `passphrase` may be wrong")),
             None if matches!(error, russh::keys::Error::KeyIsEncrypted) => unreadable(&"it needs a `passphrase`"),
             None => unreadable(&error),

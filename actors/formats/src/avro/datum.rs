@@ -28,9 +28,11 @@ pub struct WriterSchema {
 impl WriterSchema {
     /// `references` define types that the schema only names. Each may use those before it.
     pub fn parse(text: &str, references: &[String]) -> Result<Self, AvroError> {
-        let invalid = |error: apache_avro::Error| AvroError::Schema(error.to_string());
-        // The library does not say where the JSON is wrong.
-        serde_json::from_str::<serde_json::Value>(text).map_err(|error| AvroError::Schema(error.to_string()))?;
+        let invalid = |error: apache_avro::Error| match error.details() {
+            // Only the cause says where the JSON is wrong.
+            apache_avro::error::Details::ParseSchemaJson(cause) => AvroError::Schema(cause.to_string()),
+            _ => AvroError::Schema(error.to_string()),
+        };
         let (root, referenced) = Schema::parse_str_with_list(text, references).map_err(invalid)?;
         let resolved =
             ResolvedSchema::new_with_schemata(referenced.iter().chain([&root]).collect()).map_err(invalid)?;

@@ -13,6 +13,12 @@ fn json(schema: &str, datum: &[u8]) -> Result<String, AvroError> {
 }
 
 #[test]
+fn a_schema_that_is_no_json_is_refused_with_the_position() {
+    let said = json("{\n  \"type\" \"int\"}", &[]).unwrap_err().to_string();
+    assert!(said.contains("line 2 column 10"), "{said}");
+}
+
+#[test]
 fn a_decimal_keeps_its_sign_and_all_digits() {
     let schema = r#"{ "type": "bytes", "logicalType": "decimal", "precision": 38, "scale": 4 }"#;
     assert_eq!(json(schema, &[2, 0xff]).unwrap(), "-0.0001");
