@@ -137,7 +137,7 @@ impl Server for Kafka {
     }
 
     fn kill(&mut self) {
-        self.broker = None;
+        Kafka::kill(self);
     }
 
     fn restart(&mut self) {

@@ -5,7 +5,7 @@ mod sink;
 mod source;
 
 use crate::peer::{Peer, certify, java};
-use crate::site::{Site, expect_status, free_port};
+use crate::site::{Site, expect_status, free_port, wait_for};
 
 const PASSWORD: &str = "only-for-this-test";
 
@@ -14,7 +14,7 @@ pub(crate) struct Kafka {
     port: u16,
     /// For TLS with SASL.
     secure_port: u16,
-    pub(crate) broker: Option<Peer>,
+    broker: Option<Peer>,
     client: Peer,
 }
 
@@ -45,7 +45,8 @@ impl Kafka {
                  listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config={module}.scram.ScramLoginModule required;\n\
                  offsets.topic.replication.factor=1\noffsets.topic.num.partitions=1\nauto.create.topics.enable=false\n\
                  transaction.state.log.replication.factor=1\ntransaction.state.log.min.isr=1\n\
-                 transaction.state.log.num.partitions=1\nlog.cleaner.dedupe.buffer.size=2097152\n"
+                 transaction.state.log.num.partitions=1\nlog.cleaner.dedupe.buffer.size=2097152\n\
+                 transaction.abort.timed.out.transaction.cleanup.interval.ms=3600000\n"
             ),
         );
         let format = format!(
@@ -61,6 +62,28 @@ impl Kafka {
     pub(crate) fn start(&mut self) {
         self.broker =
             Some(Peer::listening(&self.site, "broker", java("kafka").args(["kafka.Kafka", "settings"]), self.port));
+    }
+
+    /// Kafka 4.4 loses the markers that are due while it restarts, which only an operator can mend. So this waits until
+    /// none is due, and the settings let no transaction time out. The sink's test of lost markers removes them itself.
+    pub(crate) fn kill(&mut self) {
+        wait_for("the markers", || self.ask("ending").is_empty());
+        self.broker = None;
+    }
+
+    /// Removes the last marker from the only partition of a topic. The broker must be down.
+    fn lose_marker(&self, topic: &str) {
+        const MARKER_BYTES: usize = 78;
+        let segment = format!("data/{topic}-0/{:020}.log", 0);
+        let bytes = std::fs::read(self.site.path(&segment)).unwrap();
+        self.site.write(segment, &bytes[..bytes.len() - MARKER_BYTES]);
+    }
+
+    /// The manual's repair.
+    fn abort_hanging(&self, topic: &str, offset: u64) {
+        let tool = format!("org.apache.kafka.tools.TransactionsCommand --bootstrap-server 127.0.0.1:{}", self.port);
+        let words = format!("{tool} abort --topic {topic} --partition 0 --start-offset {offset}");
+        expect_status(0, java("kafka").args(words.split(' ')));
     }
 
     /// The words are divided by spaces.

@@ -1,3 +1,5 @@
+use rustix::process::Signal;
+
 use super::Kafka;
 use crate::site::{COPY, Site, assert_says, lines, sorted, table, wait_for};
 
@@ -13,6 +15,8 @@ fn a_sink_commits_each_row_once() {
     a_unit_of_several_transactions_goes_on_where_it_was(kafka);
     an_old_copy_of_the_state_is_refused(kafka);
     a_missing_topic_and_a_topic_that_forgets_commits_are_named(kafka);
+    no_row_is_sent_behind_an_open_transaction(kafka);
+    a_commit_whose_markers_are_lost_is_sent_again_after_its_abort(kafka);
 }
 
 fn a_key_chooses_the_partition_that_apaches_client_would(kafka: &mut Kafka) {
@@ -89,4 +93,49 @@ fn a_missing_topic_and_a_topic_that_forgets_commits_are_named(kafka: &mut Kafka)
     );
     let site = writer(&(kafka.options("copied") + ", commits_topic: mirror"), "");
     assert_says(&site.run_once(1, ""), "cleanup.policy=compact");
+}
+
+fn no_row_is_sent_behind_an_open_transaction(kafka: &mut Kafka) {
+    kafka.ask("create busy 2");
+    let site = writer(&(kafka.options("busy") + ", timeout: 5s"), "");
+    kafka.ask("begin");
+    kafka.send("busy", 1, ["aborted"]);
+    site.deliver("a.csv", table(0..3));
+    let server = site.serve("");
+    let cause = "partition 1 of `busy` has an open transaction from offset 0";
+    wait_for("the cause", || server.wait_sink_down("rows").contains(cause));
+    kafka.ask("abort");
+    // One that begins later is not waited for.
+    kafka.ask("begin");
+    kafka.send("busy", 0, ["aborted"]);
+    server.wait_caught_up();
+    kafka.ask("abort");
+    wait_for("the commit", || sorted(kafka.values("busy")) == lines(0..3));
+}
+
+/// One server goes on before the repair, and one after it.
+fn a_commit_whose_markers_are_lost_is_sent_again_after_its_abort(kafka: &mut Kafka) {
+    let topics = [["early", "early-commits"], ["late", "late-commits"]];
+    let [(_early_site, early), (_late_site, late)] = topics.map(|[topic, commits]| {
+        kafka.ask(&format!("create {topic} 1"));
+        let site = writer(&format!("{}, commits_topic: {commits}, timeout: 5s", kafka.options(topic)), "");
+        let server = site.serve_with_fail_points("kafka.after=freeze@1");
+        site.deliver("a.csv", table(0..3));
+        server.wait_frozen();
+        (site, server)
+    });
+    kafka.kill();
+    topics.as_flattened().iter().for_each(|topic| kafka.lose_marker(topic));
+    kafka.start();
+
+    early.signal(Signal::CONT);
+    let cause = "partition 0 of `early` has an open transaction from offset 0";
+    wait_for("the cause", || early.wait_sink_down("rows").contains(cause));
+    topics.as_flattened().iter().for_each(|topic| kafka.abort_hanging(topic, 0));
+    late.signal(Signal::CONT);
+    for (server, [topic, _]) in [early, late].into_iter().zip(topics) {
+        wait_for("the rows", || kafka.values(topic) == lines(0..3));
+        server.wait_caught_up();
+        assert_eq!(kafka.values(topic), lines(0..3));
+    }
 }

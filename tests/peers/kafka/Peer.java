@@ -16,6 +16,7 @@ import org.apache.kafka.clients.admin.Admin;
 import org.apache.kafka.clients.admin.NewPartitions;
 import org.apache.kafka.clients.admin.NewTopic;
 import org.apache.kafka.clients.admin.RecordsToDelete;
+import org.apache.kafka.clients.admin.TransactionState;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
 import org.apache.kafka.clients.producer.KafkaProducer;
 import org.apache.kafka.clients.producer.ProducerRecord;
@@ -118,6 +119,11 @@ public class Peer {
           else current.abortTransaction();
           current.close();
           current = plain;
+        }
+        case "ending" -> {
+          var states = List.of(TransactionState.PREPARE_COMMIT, TransactionState.PREPARE_ABORT);
+          var all = admin.listTransactions().all().get().stream();
+          all.filter(it -> states.contains(it.state())).forEach(it -> System.out.println(it.transactionalId()));
         }
         case "read" -> read(words[1]);
         case "encode" -> System.out.println(word(encode(new Schema.Parser().parse(words[1]), words[2])));

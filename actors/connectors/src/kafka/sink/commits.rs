@@ -9,6 +9,7 @@ use rdkafka::{Message, Offset, TopicPartitionList};
 use serde::{Deserialize, Serialize};
 
 use super::options::Topic;
+use super::watermarks::Watermarks;
 use crate::fault::DynError;
 use crate::kafka::errors::Reports;
 use crate::net::outage;
@@ -27,7 +28,14 @@ pub(super) struct Mark {
     pub(super) refused: u64,
 }
 
-/// The last mark of this producer. `end` is the topic's high watermark.
+/// Waits for the marks that have been sent so far to be committed or aborted. Returns the offset after them.
+pub(super) fn stable_end(topic: &Topic, watermarks: &Watermarks) -> Result<i64, DynError> {
+    let high = watermarks.high(&topic.commits, [PARTITION])?;
+    watermarks.wait_until_stable(&topic.commits, &high)?;
+    Ok(high[&PARTITION])
+}
+
+/// The last mark of this producer before `end`.
 pub(super) fn read(topic: &Topic, id: &str, end: i64) -> Result<Mark, DynError> {
     let mut config = topic.cluster.config()?;
     // The client needs a group's name, but it joins none.
@@ -51,7 +59,7 @@ pub(super) fn read(topic: &Topic, id: &str, end: i64) -> Result<Mark, DynError> 
                 if now > position {
                     (position, progressed) = (now, Instant::now());
                 } else if progressed.elapsed() > topic.cluster.timeout {
-                    return Err(outage(format!("`{}` has an open transaction of another sink", topic.commits)).into());
+                    return Err(outage(format!("`{}` could not be read in time", topic.commits)).into());
                 }
             }
         }

@@ -3,6 +3,7 @@
 mod admin;
 mod commits;
 mod options;
+mod watermarks;
 
 use std::time::{Duration, Instant};
 
@@ -21,6 +22,7 @@ use crate::queue::{Message, next_row};
 use admin::{Admin, Settings};
 use commits::Mark;
 use options::Topic;
+use watermarks::{Offsets, Watermarks};
 
 pub(super) use options::SINK;
 
@@ -28,6 +30,8 @@ pub(super) use options::SINK;
 const TRANSACTION_BYTES: usize = 64 << 20;
 /// The brokers' default for `transaction.max.timeout.ms`.
 const MAX_TRANSACTION_TIME: Duration = Duration::from_secs(900);
+/// Nobody finds and aborts a transaction sooner, so after a quicker commit the mark need not be read back.
+const TIME_TO_ABORT: Duration = Duration::from_secs(2);
 const MAX_BATCH_BYTES: usize = 1_000_000;
 /// Room for the framing of a batch and a record, and of each header.
 const RECORD_OVERHEAD: usize = 128;
@@ -37,6 +41,9 @@ const POLL: Duration = Duration::from_millis(1);
 struct Writer {
     topic: Topic,
     session: Option<Session>,
+    /// How far the next session waits for transactions to end. It outlives an attempt, so that the transactions which
+    /// other producers begin meanwhile cannot keep the sink waiting for ever.
+    awaited: Offsets,
 }
 
 struct Connection {
@@ -47,6 +54,7 @@ struct Connection {
 
 struct Session {
     connection: Connection,
+    watermarks: Watermarks,
     /// The sink's columns, and what stands before each row of them.
     frame: (String, Vec<u8>),
     /// The last row that has committed.
@@ -59,14 +67,13 @@ fn drain(producer: &BaseProducer<Reports>) {
     producer.poll(POLL * 10);
 }
 
-/// Checks the topics. `only_tries` leaves a missing topic for commits uncreated.
-fn check_topics(topic: &Topic, only_tries: bool) -> Result<Settings, DynError> {
+/// Returns the topic's settings, and its number of partitions. `only_tries` leaves a missing topic for commits uncreated.
+fn check_topics(topic: &Topic, only_tries: bool) -> Result<(Settings, usize), DynError> {
     let cluster = &topic.cluster;
     let producer: BaseProducer<Reports> = cluster.config()?.create_with_context(Reports::default())?;
-    let exists = |name| cluster.partitions(producer.client(), name, || drain(&producer)).map(|found| found.is_some());
-    if !exists(&topic.name)? {
-        return Err(no_topic(&topic.name));
-    }
+    let partitions = |name| cluster.partitions(producer.client(), name, || drain(&producer));
+    let exists = |name| partitions(name).map(|found| found.is_some());
+    let count = partitions(&topic.name)?.ok_or_else(|| no_topic(&topic.name))?;
     let admin = Admin::new(cluster)?;
     let settings = admin.settings(&topic.name)?;
     if settings.is_compacted() && !topic.columns.has_key() {
@@ -83,7 +90,7 @@ fn check_topics(topic: &Topic, only_tries: bool) -> Result<Settings, DynError> {
             format!("`{}` would forget what has been sent; give it cleanup.policy=compact", topic.commits).into()
         );
     }
-    Ok(settings)
+    Ok((settings, count))
 }
 
 impl Settings {
@@ -103,8 +110,8 @@ impl Connection {
         config.set("batch.size", settings.max_bytes.min(MAX_BATCH_BYTES).to_string());
         config.set("compression.type", topic.compression).set("queue.buffering.max.kbytes", "65536");
         config.set("delivery.report.only.error", "true");
-        // The partitions of Kafka's own client, and a high watermark that counts open transactions.
-        config.set("partitioner", "murmur2_random").set("isolation.level", "read_uncommitted");
+        // The partitions of Kafka's own client.
+        config.set("partitioner", "murmur2_random");
         let producer: BaseProducer<Reports> = config.create_with_context(Reports::default())?;
         producer.init_transactions(timeout)?;
         Ok(Self { producer, id, settings })
@@ -166,20 +173,24 @@ fn frame(topic: &Topic, sink: &SinkSpec) -> Result<Vec<u8>, DynError> {
 
 /// It sends no message, because readers at `read_uncommitted` would see even one that is aborted.
 fn probe(topic: &Topic, app: &dyn AppView, sink: &SinkSpec) -> Result<&'static str, DynError> {
-    let settings = check_topics(topic, true)?;
+    let (settings, _) = check_topics(topic, true)?;
     Connection::open(topic, format!("millrace-{}-{}-check", app.name(), sink.name), settings)?;
     topic.registry.iter().try_for_each(|(service, _)| Registry::new(service)?.probe())?;
     Ok("the topic exists, and transactions are allowed. The right to write cannot be tried without a message")
 }
 
 impl Session {
-    fn open(topic: &Topic, SinkContext { state, sink, store, .. }: SinkContext) -> Result<Self, DynError> {
+    fn open(topic: &Topic, context: SinkContext, awaited: &mut Offsets) -> Result<Self, DynError> {
+        let SinkContext { state, sink, store, .. } = context;
         let frame = (sink.columns(), frame(topic, sink)?);
-        let connection =
-            Connection::open(topic, format!("millrace-{state}-{}", sink.name), check_topics(topic, false)?)?;
-        let client = connection.producer.client();
-        let (_, end) = client.fetch_watermarks(&topic.commits, commits::PARTITION, topic.cluster.timeout)?;
-        let done = commits::read(topic, &connection.id, end)?;
+        let (settings, partitions) = check_topics(topic, false)?;
+        let connection = Connection::open(topic, format!("millrace-{state}-{}", sink.name), settings)?;
+        // The brokers do not tell this client whose a transaction is, so each open one may be the last session's.
+        let watermarks = Watermarks::new(&topic.cluster)?;
+        let earliest = |(number, end): (i32, i64)| (number, awaited.get(&number).map_or(end, |old| end.min(*old)));
+        *awaited = watermarks.high(&topic.name, 0..partitions as i32)?.into_iter().map(earliest).collect();
+        watermarks.wait_until_stable(&topic.name, awaited)?;
+        let done = commits::read(topic, &connection.id, commits::stable_end(topic, &watermarks)?)?;
         // A restore leaves a gap in the numbers, so a unit may be below the state's next one and still be unknown to it.
         if done.unit > 0 && done.unit >= store.oldest_unit()? && store.entry(done.unit)?.is_none() {
             return Err(format!(
@@ -190,7 +201,8 @@ impl Session {
             )
             .into());
         }
-        Ok(Self { connection, frame, done, open: None })
+        awaited.clear();
+        Ok(Self { connection, watermarks, frame, done, open: None })
     }
 
     fn send_row(&mut self, topic: &Topic, Message { key, headers, content }: Message) -> Result<(), DynError> {
@@ -255,14 +267,27 @@ impl Session {
             staged.sync_refusals(context.store)?;
             mark = whole;
         }
-        self.commit(topic, mark)
+        self.finish(topic, mark)
+    }
+
+    /// Commits, and sees that readers get the mark. A commit whose markers are lost can only be aborted by hand, and
+    /// then its files must still be there.
+    fn finish(&mut self, topic: &Topic, mark: Mark) -> Result<(), DynError> {
+        let began = Instant::now();
+        self.commit(topic, mark)?;
+        let end = commits::stable_end(topic, &self.watermarks)?;
+        if began.elapsed() > TIME_TO_ABORT && commits::read(topic, &self.connection.id, end)? != self.done {
+            return Err(outage("the last transaction has been aborted, so its rows are sent again").into());
+        }
+        Ok(())
     }
 }
 
 impl Committer for Writer {
     fn publish(&mut self, context: SinkContext, files: &mut [Staged]) -> Result<(), PublishError> {
         let kept = self.session.take().filter(|session| session.frame.0 == context.sink.columns());
-        let sent = kept.map_or_else(|| Session::open(&self.topic, context), Ok).and_then(|mut session| {
+        let opened = kept.map_or_else(|| Session::open(&self.topic, context, &mut self.awaited), Ok);
+        let sent = opened.and_then(|mut session| {
             session.connection.producer.context().clear();
             match session.send(&self.topic, context, files) {
                 Ok(()) => Ok(session),

@@ -84,7 +84,7 @@ impl SinkConfig for Topic {
     }
 
     fn open(&self, _: &ShutdownTime) -> Box<dyn Committer> {
-        Box::new(Writer { topic: self.clone(), session: None })
+        Box::new(Writer { topic: self.clone(), session: None, awaited: Default::default() })
     }
 
     fn metadata_columns(&self) -> &[usize] {
