@@ -41,7 +41,9 @@ fn connector_state() {
     let site = Site::new(&app(&kafka::source(&broker.options("calls")), ""));
     site.run_once(0, "");
     add("offsets", &site);
-    let site = Site::new(&COPY.replace("rows: {}", &format!("rows: {{ kafka: {{ {} }} }}", broker.options("calls"))));
+    // Without a key, the partitions would be chosen at random.
+    let sink = format!("rows: {{ kafka: {{ {}, key: id }} }}", broker.options("calls"));
+    let site = Site::new(&COPY.replace("rows: {}", &sink));
     site.deliver("a.csv", table(0..2));
     site.run_once(0, "");
     crate::site::wait_for("the commit", || !broker.values("millrace-commits").is_empty());

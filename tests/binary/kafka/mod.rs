@@ -71,18 +71,18 @@ impl Kafka {
         self.broker = None;
     }
 
-    /// Removes the last marker from the only partition of a topic. The broker must be down.
-    fn lose_marker(&self, topic: &str) {
+    /// Removes the last marker from a partition. The broker must be down.
+    fn lose_marker(&self, topic: &str, partition: u64) {
         const MARKER_BYTES: usize = 78;
-        let segment = format!("data/{topic}-0/{:020}.log", 0);
+        let segment = format!("data/{topic}-{partition}/{:020}.log", 0);
         let bytes = std::fs::read(self.site.path(&segment)).unwrap();
         self.site.write(segment, &bytes[..bytes.len() - MARKER_BYTES]);
     }
 
-    /// The manual's repair.
-    fn abort_hanging(&self, topic: &str, offset: u64) {
+    /// The manual's repair, for a partition's first transaction.
+    fn abort_hanging(&self, topic: &str, partition: u64) {
         let tool = format!("org.apache.kafka.tools.TransactionsCommand --bootstrap-server 127.0.0.1:{}", self.port);
-        let words = format!("{tool} abort --topic {topic} --partition 0 --start-offset {offset}");
+        let words = format!("{tool} abort --topic {topic} --partition {partition} --start-offset 0");
         expect_status(0, java("kafka").args(words.split(' ')));
     }
 

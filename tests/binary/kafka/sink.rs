@@ -16,7 +16,7 @@ fn a_sink_commits_each_row_once() {
     an_old_copy_of_the_state_is_refused(kafka);
     a_missing_topic_and_a_topic_that_forgets_commits_are_named(kafka);
     no_row_is_sent_behind_an_open_transaction(kafka);
-    a_commit_whose_markers_are_lost_is_sent_again_after_its_abort(kafka);
+    a_commit_whose_markers_are_lost_is_exact_after_its_abort(kafka);
 }
 
 fn a_key_chooses_the_partition_that_apaches_client_would(kafka: &mut Kafka) {
@@ -96,8 +96,10 @@ fn a_missing_topic_and_a_topic_that_forgets_commits_are_named(kafka: &mut Kafka)
 }
 
 fn no_row_is_sent_behind_an_open_transaction(kafka: &mut Kafka) {
-    kafka.ask("create busy 2");
-    let site = writer(&(kafka.options("busy") + ", timeout: 5s"), "");
+    kafka.ask("create busy 7");
+    let site = writer(&(kafka.options("busy") + ", key: note, timeout: 5s"), "");
+    let used = ["n0", "n1", "n2"].map(|key| kafka.ask(&format!("send mirror - {} 00", hex::encode(key))).remove(0));
+    let unused = (0..7).find(|number| !used.contains(&number.to_string())).unwrap();
     kafka.ask("begin");
     kafka.send("busy", 1, ["aborted"]);
     site.deliver("a.csv", table(0..3));
@@ -105,37 +107,58 @@ fn no_row_is_sent_behind_an_open_transaction(kafka: &mut Kafka) {
     let cause = "partition 1 of `busy` has an open transaction from offset 0";
     wait_for("the cause", || server.wait_sink_down("rows").contains(cause));
     kafka.ask("abort");
-    // One that begins later is not waited for.
+    // One that begins later, and holds up none of the rows, is not waited for.
     kafka.ask("begin");
-    kafka.send("busy", 0, ["aborted"]);
+    kafka.send("busy", unused, ["aborted"]);
     server.wait_caught_up();
     kafka.ask("abort");
     wait_for("the commit", || sorted(kafka.values("busy")) == lines(0..3));
 }
 
-/// One server goes on before the repair, and one after it.
-fn a_commit_whose_markers_are_lost_is_sent_again_after_its_abort(kafka: &mut Kafka) {
-    let topics = [["early", "early-commits"], ["late", "late-commits"]];
-    let [(_early_site, early), (_late_site, late)] = topics.map(|[topic, commits]| {
-        kafka.ask(&format!("create {topic} 1"));
-        let site = writer(&format!("{}, commits_topic: {commits}, timeout: 5s", kafka.options(topic)), "");
-        let server = site.serve_with_fail_points("kafka.after=freeze@1");
-        site.deliver("a.csv", table(0..3));
-        server.wait_frozen();
-        (site, server)
+/// In each case, one server goes on before the repair, and one after it.
+fn a_commit_whose_markers_are_lost_is_exact_after_its_abort(kafka: &mut Kafka) {
+    // Each partition as the end of its topic's name, and its number.
+    let cases: [&[(&str, u64)]; 4] =
+        [&[("", 0), ("", 1), ("-commits", 0)], &[("", 1), ("-commits", 0)], &[("-commits", 0)], &[("", 0)]];
+    let [early, late] = ["early", "late"].map(|when| {
+        Vec::from_iter(cases.iter().enumerate().map(|(case, lost)| {
+            let topic = format!("{when}{case}");
+            kafka.ask(&format!("create {topic} 2"));
+            let options = format!("commits_topic: {topic}-commits, key: note, headers: {{ number: id }}, timeout: 5s");
+            let site = writer(&format!("{}, {options}", kafka.options(&topic)), "");
+            let server = site.serve_with_fail_points("kafka.after=freeze@1");
+            site.deliver("a.csv", table(0..9));
+            server.wait_frozen();
+            wait_for("the commit", || kafka.values(&topic).len() == 9);
+            let lost = Vec::from_iter(lost.iter().map(|(end, number)| (format!("{topic}{end}"), *number)));
+            (server, site, lost, contents(kafka, &topic), topic)
+        }))
     });
+    let lost = || early.iter().chain(&late).flat_map(|(_, _, lost, ..)| lost);
     kafka.kill();
-    topics.as_flattened().iter().for_each(|topic| kafka.lose_marker(topic));
+    lost().for_each(|(topic, number)| kafka.lose_marker(topic, *number));
     kafka.start();
 
-    early.signal(Signal::CONT);
-    let cause = "partition 0 of `early` has an open transaction from offset 0";
-    wait_for("the cause", || early.wait_sink_down("rows").contains(cause));
-    topics.as_flattened().iter().for_each(|topic| kafka.abort_hanging(topic, 0));
-    late.signal(Signal::CONT);
-    for (server, [topic, _]) in [early, late].into_iter().zip(topics) {
-        wait_for("the rows", || kafka.values(topic) == lines(0..3));
-        server.wait_caught_up();
-        assert_eq!(kafka.values(topic), lines(0..3));
+    early.iter().for_each(|(server, ..)| server.signal(Signal::CONT));
+    for (server, _, lost, ..) in &early {
+        let cause = format!("partition {} of `{}` has an open transaction from offset 0", lost[0].1, lost[0].0);
+        wait_for("the cause", || server.wait_sink_down("rows").contains(&cause));
     }
+    lost().for_each(|(topic, number)| kafka.abort_hanging(topic, *number));
+    for (server, site, _, before, topic) in early.iter().chain(&late) {
+        server.signal(Signal::CONT);
+        wait_for("the rows", || sorted(kafka.values(topic)) == lines(0..9));
+        server.wait_caught_up();
+        assert_eq!(contents(kafka, topic), *before);
+        site.deliver("b.csv", table(9..10));
+        wait_for("a further row", || kafka.values(topic).contains(&lines(9..10)[0]));
+        assert_eq!(sorted(kafka.values(topic)), lines(0..10));
+    }
+}
+
+/// All that readers get, in the order of each partition.
+fn contents(kafka: &mut Kafka, topic: &str) -> Vec<String> {
+    let mut all = kafka.ask(&format!("read {topic}"));
+    all.sort_by_key(|line| line.split('\t').next().unwrap().to_owned());
+    all
 }

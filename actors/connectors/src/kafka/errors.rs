@@ -3,11 +3,12 @@
 use std::error::Error;
 
 use parking_lot::Mutex;
-use rdkafka::ClientContext;
 use rdkafka::consumer::ConsumerContext;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::producer::{DeliveryResult, ProducerContext};
+use rdkafka::{ClientContext, Message};
 
+use super::runs::Runs;
 use crate::fault::DynError;
 use crate::net::{is_unreachable, outage};
 
@@ -17,6 +18,8 @@ pub(super) struct Reports {
     connection: Mutex<Option<(Code, String)>>,
     is_down: Mutex<bool>,
     delivery: Mutex<Option<KafkaError>>,
+    /// Where the acknowledged messages are.
+    pub(super) delivered: Mutex<Runs>,
 }
 
 impl ClientContext for Reports {
@@ -35,9 +38,15 @@ impl ProducerContext for Reports {
     type DeliveryOpaque = ();
 
     fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {
-        if let Err((error, _)) = result {
-            self.delivery.lock().get_or_insert_with(|| error.clone());
-        }
+        let error = match result {
+            Ok(message) if message.offset() >= 0 => {
+                return self.delivered.lock().add(message.partition(), message.offset());
+            }
+            // The answer to a repeated request may lack the offset.
+            Ok(_) => KafkaError::MessageProduction(Code::DuplicateSequenceNumber),
+            Err((error, _)) => error.clone(),
+        };
+        self.delivery.lock().get_or_insert(error);
     }
 }
 

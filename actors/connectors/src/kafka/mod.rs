@@ -3,6 +3,7 @@
 mod cluster;
 mod errors;
 mod registry;
+mod runs;
 mod sink;
 mod source;
 

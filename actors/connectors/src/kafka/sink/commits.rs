@@ -1,21 +1,16 @@
 //! The topic that has, for each sink of each state, the last row that it has sent. It is written in the same transaction
 //! as the rows.
 
-use std::time::{Duration, Instant};
-
-use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::error::{KafkaError, RDKafkaErrorCode};
-use rdkafka::{Message, Offset, TopicPartitionList};
+use rdkafka::Message;
 use serde::{Deserialize, Serialize};
 
 use super::options::Topic;
+use super::reader::Reader;
 use super::watermarks::Watermarks;
 use crate::fault::DynError;
-use crate::kafka::errors::Reports;
-use crate::net::outage;
+use crate::kafka::runs::Runs;
 
 pub(super) const PARTITION: i32 = 0;
-const POLL: Duration = Duration::from_millis(20);
 
 /// A row of a staged file.
 #[derive(Clone, Copy, Default, PartialEq, PartialOrd, Serialize, Deserialize)]
@@ -28,6 +23,18 @@ pub(super) struct Mark {
     pub(super) refused: u64,
 }
 
+/// What a transaction says of itself. It is sent once the brokers have all of the transaction's rows.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Entry {
+    #[serde(flatten)]
+    pub(super) mark: Mark,
+    #[serde(default)]
+    pub(super) runs: Runs,
+    /// Whether other rows up to the mark have committed before, so that the files must not be sent again.
+    #[serde(default)]
+    pub(super) is_repair: bool,
+}
+
 /// Waits for the marks that have been sent so far to be committed or aborted. Returns the offset after them.
 pub(super) fn stable_end(topic: &Topic, watermarks: &Watermarks) -> Result<i64, DynError> {
     let high = watermarks.high(&topic.commits, [PARTITION])?;
@@ -35,34 +42,15 @@ pub(super) fn stable_end(topic: &Topic, watermarks: &Watermarks) -> Result<i64, 
     Ok(high[&PARTITION])
 }
 
-/// The last mark of this producer before `end`.
-pub(super) fn read(topic: &Topic, id: &str, end: i64) -> Result<Mark, DynError> {
-    let mut config = topic.cluster.config()?;
-    // The client needs a group's name, but it joins none.
-    config.set("group.id", id).set("enable.auto.commit", "false").set("isolation.level", "read_committed");
-    let consumer: BaseConsumer<Reports> =
-        config.set("fetch.wait.max.ms", "20").create_with_context(Reports::default())?;
-    let mut partitions = TopicPartitionList::new();
-    partitions.add_partition_offset(&topic.commits, PARTITION, Offset::Beginning)?;
-    consumer.assign(&partitions)?;
-    let mut mark = Mark::default();
-    let (mut position, mut progressed) = (0, Instant::now());
-    while position < end {
-        match consumer.poll(POLL) {
-            Some(Ok(message)) if message.key() == Some(id.as_bytes()) => {
-                mark = message.payload().map_or(Ok(Mark::default()), serde_json::from_slice)?;
-            }
-            Some(Err(KafkaError::MessageConsumption(RDKafkaErrorCode::GroupAuthorizationFailed))) | Some(Ok(_)) => {}
-            Some(Err(error)) => return Err(consumer.context().explain(error.into())),
-            None => {
-                let now = consumer.position()?.elements().first().and_then(|it| it.offset().to_raw()).unwrap_or(0);
-                if now > position {
-                    (position, progressed) = (now, Instant::now());
-                } else if progressed.elapsed() > topic.cluster.timeout {
-                    return Err(outage(format!("`{}` could not be read in time", topic.commits)).into());
-                }
-            }
+/// The last entry of this producer before `end`.
+pub(super) fn read(topic: &Topic, id: &str, isolation: &'static str, end: i64) -> Result<Entry, DynError> {
+    let mut last = None;
+    let reader = Reader { cluster: &topic.cluster, group: id, isolation };
+    reader.read(&topic.commits, [(PARTITION, 0..end)].into(), |message| {
+        if message.key() == Some(id.as_bytes()) {
+            last = message.payload().map(<[u8]>::to_vec);
         }
-    }
-    Ok(mark)
+        Ok(())
+    })?;
+    Ok(last.map_or(Ok(Entry::default()), |text| serde_json::from_slice(&text))?)
 }

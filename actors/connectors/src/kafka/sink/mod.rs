@@ -3,6 +3,8 @@
 mod admin;
 mod commits;
 mod options;
+mod reader;
+mod repair;
 mod watermarks;
 
 use std::time::{Duration, Instant};
@@ -15,22 +17,27 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use super::cluster::no_topic;
 use super::errors::{Reports, is_outage};
 use super::registry::{self, Registry};
+use super::runs::Runs;
 use crate::api::{AppView, Committer, PublishError, SinkContext, SinkSpec, Staged};
 use crate::fault::DynError;
 use crate::net::outage;
 use crate::queue::{Message, next_row};
 use admin::{Admin, Settings};
-use commits::Mark;
+use commits::{Entry, Mark};
 use options::Topic;
+use reader::COMMITTED;
 use watermarks::{Offsets, Watermarks};
 
 pub(super) use options::SINK;
 
 /// A transaction ends after this, so that it stays well within its time limit.
 const TRANSACTION_BYTES: usize = 64 << 20;
+/// Or after this many runs of offsets, so that its entry stays small.
+const TRANSACTION_RUNS: usize = 10_000;
+const MAX_ENTRY_BYTES: usize = 4 << 20;
 /// The brokers' default for `transaction.max.timeout.ms`.
 const MAX_TRANSACTION_TIME: Duration = Duration::from_secs(900);
-/// Nobody finds and aborts a transaction sooner, so after a quicker commit the mark need not be read back.
+/// Nobody finds and aborts a transaction sooner, so after a quicker commit nothing need be read back.
 const TIME_TO_ABORT: Duration = Duration::from_secs(2);
 const MAX_BATCH_BYTES: usize = 1_000_000;
 /// Room for the framing of a batch and a record, and of each header.
@@ -106,10 +113,9 @@ impl Connection {
         let mut config = topic.cluster.config()?;
         let limit = timeout.clamp(Duration::from_secs(2), MAX_TRANSACTION_TIME).as_millis();
         config.set("transactional.id", &id).set("transaction.timeout.ms", limit.to_string());
-        config.set("message.max.bytes", settings.max_bytes.clamp(1000, 1_000_000_000).to_string());
+        config.set("message.max.bytes", settings.max_bytes.clamp(MAX_ENTRY_BYTES, 1_000_000_000).to_string());
         config.set("batch.size", settings.max_bytes.min(MAX_BATCH_BYTES).to_string());
         config.set("compression.type", topic.compression).set("queue.buffering.max.kbytes", "65536");
-        config.set("delivery.report.only.error", "true");
         // The partitions of Kafka's own client.
         config.set("partitioner", "murmur2_random");
         let producer: BaseProducer<Reports> = config.create_with_context(Reports::default())?;
@@ -129,8 +135,8 @@ impl Connection {
         }
     }
 
-    /// The library's own wait takes at least 100 ms.
-    fn flush(&self, timeout: Duration) -> Result<(), DynError> {
+    /// Returns where the messages since the last flush are. The library's own wait takes at least 100 ms.
+    fn flush(&self, timeout: Duration) -> Result<Runs, DynError> {
         let began = Instant::now();
         while self.producer.flush(Duration::ZERO).is_err() {
             self.producer.poll(POLL);
@@ -139,7 +145,8 @@ impl Connection {
                 return Err(outage("the brokers have not acknowledged the messages in time").into());
             }
         }
-        Ok(self.producer.context().check_deliveries()?)
+        self.producer.context().check_deliveries()?;
+        Ok(std::mem::take(&mut self.producer.context().delivered.lock()))
     }
 
     fn check(&self, Message { key, headers, content }: &Message, frame: usize) -> Result<(), String> {
@@ -180,7 +187,7 @@ fn probe(topic: &Topic, app: &dyn AppView, sink: &SinkSpec) -> Result<&'static s
 }
 
 impl Session {
-    fn open(topic: &Topic, context: SinkContext, awaited: &mut Offsets) -> Result<Self, DynError> {
+    fn open(topic: &Topic, context: SinkContext, first_unit: u64, awaited: &mut Offsets) -> Result<Self, DynError> {
         let SinkContext { state, sink, store, .. } = context;
         let frame = (sink.columns(), frame(topic, sink)?);
         let (settings, partitions) = check_topics(topic, false)?;
@@ -190,7 +197,8 @@ impl Session {
         let earliest = |(number, end): (i32, i64)| (number, awaited.get(&number).map_or(end, |old| end.min(*old)));
         *awaited = watermarks.high(&topic.name, 0..partitions as i32)?.into_iter().map(earliest).collect();
         watermarks.wait_until_stable(&topic.name, awaited)?;
-        let done = commits::read(topic, &connection.id, commits::stable_end(topic, &watermarks)?)?;
+        let end = commits::stable_end(topic, &watermarks)?;
+        let done = commits::read(topic, &connection.id, COMMITTED, end)?.mark;
         // A restore leaves a gap in the numbers, so a unit may be below the state's next one and still be unknown to it.
         if done.unit > 0 && done.unit >= store.oldest_unit()? && store.entry(done.unit)?.is_none() {
             return Err(format!(
@@ -202,14 +210,21 @@ impl Session {
             .into());
         }
         awaited.clear();
-        Ok(Self { connection, watermarks, frame, done, open: None })
+        let mut session = Self { connection, watermarks, frame, done, open: None };
+        session.repair(topic, end, first_unit)?;
+        Ok(session)
     }
 
-    fn send_row(&mut self, topic: &Topic, Message { key, headers, content }: Message) -> Result<(), DynError> {
+    /// Returns the size of the open transaction.
+    fn begin(&mut self) -> Result<&mut usize, KafkaError> {
         if self.open.is_none() {
             self.connection.producer.begin_transaction()?;
         }
-        self.open.get_or_insert_with(|| (Instant::now(), 0)).1 += content.len();
+        Ok(&mut self.open.get_or_insert_with(|| (Instant::now(), 0)).1)
+    }
+
+    fn send_row(&mut self, topic: &Topic, Message { key, headers, content }: Message) -> Result<(), DynError> {
+        *self.begin()? += content.len();
         let framed = (!self.frame.1.is_empty()).then(|| [&self.frame.1, content].concat());
         let add = |all: OwnedHeaders, (key, value): &(&str, Vec<u8>)| all.insert(Header { key, value: Some(value) });
         let headers = (!headers.is_empty()).then(|| headers.iter().fold(OwnedHeaders::new(), add));
@@ -217,19 +232,33 @@ impl Session {
         Ok(self.connection.send(BaseRecord { key: key.as_deref(), headers, ..record })?)
     }
 
-    fn commit(&mut self, topic: &Topic, mark: Mark) -> Result<(), DynError> {
+    /// Returns once readers can see the whole transaction.
+    fn commit(&mut self, topic: &Topic, mark: Mark, is_repair: bool) -> Result<(), DynError> {
         if self.open.take().is_none() {
             return Ok(());
         }
         let Connection { producer, id, .. } = &self.connection;
-        let text = serde_json::to_vec(&mark)?;
+        let entry = Entry { mark, runs: self.connection.flush(topic.cluster.timeout)?, is_repair };
+        let text = serde_json::to_vec(&entry)?;
         self.connection
             .send(BaseRecord::to(&topic.commits).partition(commits::PARTITION).key(id.as_bytes()).payload(&text))?;
         self.connection.flush(topic.cluster.timeout)?;
         fail_point("kafka.before", "");
+        let began = Instant::now();
         producer.commit_transaction(topic.cluster.timeout)?;
         fail_point("kafka.after", "");
-        self.done = mark;
+        let ends = entry.runs.spans().into_iter().map(|(number, span)| (number, span.end)).collect();
+        self.watermarks.wait_until_stable(&topic.name, &ends)?;
+        let end = commits::stable_end(topic, &self.watermarks)?;
+        if began.elapsed() <= TIME_TO_ABORT {
+            self.done = mark;
+            return Ok(());
+        }
+        self.done = commits::read(topic, id, COMMITTED, end)?.mark;
+        self.repair(topic, end, mark.unit)?;
+        if self.done != mark {
+            return Err(outage("the last transaction has been aborted, so its rows are sent again").into());
+        }
         Ok(())
     }
 
@@ -258,35 +287,27 @@ impl Session {
                     Ok(()) if mark > self.done => self.send_row(topic, message)?,
                     Ok(()) => {}
                 }
-                let is_long =
-                    |began: Instant| mark.row.is_multiple_of(1024) && began.elapsed() > topic.cluster.timeout / 4;
+                let runs = || self.connection.producer.context().delivered.lock().count();
+                let is_long = |began: Instant| {
+                    mark.row.is_multiple_of(1024)
+                        && (began.elapsed() > topic.cluster.timeout / 4 || runs() > TRANSACTION_RUNS)
+                };
                 if self.open.is_some_and(|(began, bytes)| bytes > TRANSACTION_BYTES || is_long(began)) {
-                    self.commit(topic, mark)?;
+                    self.commit(topic, mark, false)?;
                 }
             }
             staged.sync_refusals(context.store)?;
             mark = whole;
         }
-        self.finish(topic, mark)
-    }
-
-    /// Commits, and sees that readers get the mark. A commit whose markers are lost can only be aborted by hand, and
-    /// then its files must still be there.
-    fn finish(&mut self, topic: &Topic, mark: Mark) -> Result<(), DynError> {
-        let began = Instant::now();
-        self.commit(topic, mark)?;
-        let end = commits::stable_end(topic, &self.watermarks)?;
-        if began.elapsed() > TIME_TO_ABORT && commits::read(topic, &self.connection.id, end)? != self.done {
-            return Err(outage("the last transaction has been aborted, so its rows are sent again").into());
-        }
-        Ok(())
+        self.commit(topic, mark, false)
     }
 }
 
 impl Committer for Writer {
     fn publish(&mut self, context: SinkContext, files: &mut [Staged]) -> Result<(), PublishError> {
         let kept = self.session.take().filter(|session| session.frame.0 == context.sink.columns());
-        let opened = kept.map_or_else(|| Session::open(&self.topic, context, &mut self.awaited), Ok);
+        let first_unit = files.first().map_or(u64::MAX, |staged| staged.unit);
+        let opened = kept.map_or_else(|| Session::open(&self.topic, context, first_unit, &mut self.awaited), Ok);
         let sent = opened.and_then(|mut session| {
             session.connection.producer.context().clear();
             match session.send(&self.topic, context, files) {

@@ -10,6 +10,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::topic_partition_list::TopicPartitionListElem;
 use rdkafka::{Offset, TopicPartitionList};
 
+use super::reader::{COMMITTED, UNCOMMITTED};
 use crate::back_off::BackOff;
 use crate::fault::DynError;
 use crate::kafka::cluster::Cluster;
@@ -32,11 +33,7 @@ impl Watermarks {
         let client = |level| -> Result<_, DynError> {
             Ok(cluster.config()?.set("isolation.level", level).create_with_context(Reports::default())?)
         };
-        Ok(Self {
-            uncommitted: client("read_uncommitted")?,
-            committed: client("read_committed")?,
-            timeout: cluster.timeout,
-        })
+        Ok(Self { uncommitted: client(UNCOMMITTED)?, committed: client(COMMITTED)?, timeout: cluster.timeout })
     }
 
     fn ends(
@@ -66,10 +63,10 @@ impl Watermarks {
     pub(super) fn wait_until_stable(&self, topic: &str, high: &Offsets) -> Result<(), DynError> {
         let began = Instant::now();
         let mut attempts = 0;
-        loop {
+        while !high.is_empty() {
             let stable = self.ends(&self.committed, topic, high.keys().copied())?;
             let Some((number, offset)) = stable.iter().find(|(number, offset)| Some(*offset) < high.get(number)) else {
-                return Ok(());
+                break;
             };
             if began.elapsed() > self.timeout {
                 return Err(outage(format!(
@@ -81,5 +78,6 @@ impl Watermarks {
             attempts += 1;
             std::thread::sleep(ASK_AGAIN.after(attempts));
         }
+        Ok(())
     }
 }
