@@ -70,6 +70,13 @@ pub(crate) struct Layout {
     recipes: Vec<String>,
 }
 
+impl Layout {
+    /// Whether rows and their identities are encoded alike.
+    pub(crate) fn has_rows_like(&self, other: &Self) -> bool {
+        self.columns == other.columns && self.identity == other.identity
+    }
+}
+
 impl Definition {
     pub(crate) fn layout(&self) -> Layout {
         let recipes = self.stores.iter().map(|store| store.recipe.clone()).collect();

@@ -124,6 +124,7 @@ impl Sorter {
 }
 
 struct Cursor<'a> {
+    run: usize,
     head: Head,
     block: Vec<u8>,
     at: usize,
@@ -173,9 +174,17 @@ pub(crate) fn merge<E: From<StoreError>>(
     runs: Vec<Blocks>,
     mut visit: impl FnMut(&Item) -> Result<(), E>,
 ) -> Result<(), E> {
+    merge_numbered(runs, |_, item| visit(item))
+}
+
+/// Like [`merge`], with the position of each item's run.
+pub(crate) fn merge_numbered<E: From<StoreError>>(
+    runs: Vec<Blocks>,
+    mut visit: impl FnMut(usize, &Item) -> Result<(), E>,
+) -> Result<(), E> {
     let mut cursors = BinaryHeap::new();
-    for rest in runs {
-        let mut cursor = Box::new(Cursor { head: Head::default(), block: Vec::new(), at: 0, rest });
+    for (run, rest) in runs.into_iter().enumerate() {
+        let mut cursor = Box::new(Cursor { run, head: Head::default(), block: Vec::new(), at: 0, rest });
         if cursor.load_item()? {
             cursors.push(Reverse(cursor));
         }
@@ -183,7 +192,7 @@ pub(crate) fn merge<E: From<StoreError>>(
     while let Some(mut first) = cursors.peek_mut() {
         let cursor = &mut *first.0;
         let mut rest = &cursor.block[cursor.at..];
-        visit(&Item::read(&mut rest).expect("it has been read before"))?;
+        visit(cursor.run, &Item::read(&mut rest).expect("it has been read before"))?;
         cursor.at = cursor.block.len() - rest.len();
         let has_more = cursor.load_item();
         // Pop the cursor after an error too, because the heap cannot compare a cursor that is on no item.

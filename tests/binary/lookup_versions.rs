@@ -62,7 +62,9 @@ fn a_load_that_takes_too_much_away_or_is_out_of_date_is_refused() {
     assert_eq!(server.request("POST", &format!("{CRM}/delete"), &[], crm(6, "a")).0, 409);
     assert_eq!((put("?dryrun", &[], 10).0, put("?force=yes", &[], 10).0), (400, 400));
     let tried = json!({ "segment": "crm", "version": 1, "rows": 12, "added": 2, "replaced": 10, "removed": 0, "not_found": 0, "dry_run": true });
-    assert_eq!(server.call("PATCH", &format!("{CRM}?dry_run=true"), crm(12, "b")), tried);
+    let mut answer = server.call("PATCH", &format!("{CRM}?dry_run=true"), crm(12, "b"));
+    let preview = answer.as_object_mut().unwrap().remove("preview").unwrap();
+    assert_eq!((answer, &preview["rows"][1]), (tried, &json!({ "before": ["1", "a"], "after": ["1", "b"] })));
     assert_eq!(server.get(&format!("{CRM}/by_id?key=1")), json!({ "version": 1, "values": { "plan": "a" } }));
     assert_eq!((put("", &[("if-match", "\"7\", \"1\"")], 5).0, put("?force", &[], 0).0), (200, 200));
     assert_eq!(server.get(CRM)["rows"], 0);

@@ -136,6 +136,22 @@ impl Segment {
     }
 }
 
+fn check_pairs([earlier, later]: [&Version; 2], rows: [&[Row]; 2]) {
+    let encoded = |row: &Row| {
+        let columns = [row.name, row.value].map(|value| ints([Some(value)].into_iter()));
+        Keys::encode(&columns, 0..1).get(0).to_vec()
+    };
+    let names = std::collections::BTreeSet::from_iter(rows.concat().iter().map(|row| row.name));
+    let expected = names.iter().map(|name| rows.map(|rows| rows.iter().find(|row| row.name == *name).map(encoded)));
+    let mut found = Vec::new();
+    let keep = |pair: RowPair| {
+        found.push(pair.map(|row| row.map(<[u8]>::to_vec)));
+        Ok::<_, millrace_checkpoint::StoreError>(())
+    };
+    later.pair_rows(earlier, keep).unwrap();
+    assert_eq!(found, Vec::from_iter(expected));
+}
+
 #[derive(Default)]
 struct Coverage {
     refused: usize,
@@ -179,6 +195,7 @@ fn follow_the_model(kind: Kind, rng: &mut Rng, coverage: &mut Coverage) {
         let probes = Vec::from_iter((0..120).map(|_| Probe::random(rng)));
         if let Some((next, expected)) = next.zip(expected) {
             current.iter().for_each(|current| next.warm_like(current).unwrap());
+            current.iter().for_each(|current| check_pairs([current, &next], [&rows, &expected]));
             segment.switch(&next);
             segment.storage.collect().unwrap();
             // A unit that has pinned the old version still sees it.

@@ -36,6 +36,19 @@ struct StagedVersion<'a> {
 }
 
 impl StagedVersion<'_> {
+    /// Whether the load has brought all rows. Only a comparison can then tell what has changed.
+    fn is_whole(&self) -> bool {
+        self.actions.iter().any(|action| [LoadKind::Replace.name(), "rollback"].contains(action))
+    }
+
+    /// A delete that finds no row makes no version, which would push an earlier one out of the history. A command file
+    /// needs one to be remembered by.
+    fn is_idle(&self) -> bool {
+        self.actions.iter().all(|action| *action == LoadKind::Delete.name())
+            && self.changes.removed == 0
+            && self.provenance.command.is_none()
+    }
+
     fn check_shrinkage(&self) -> Result<(), LookupError> {
         let before = self.slot.version().map_or(0, |version| version.rows());
         let after = self.version.rows();
@@ -158,22 +171,50 @@ impl SegmentLoader {
             let checked = staged.check_shrinkage().and_then(|()| self.check_reload(staged));
             checked.inspect_err(|error| record_refusal(staged.slot.plan.name(), error))?;
         }
-        let answer =
-            |StagedVersion {
-                 slot, version, changes: Changes { added, replaced, removed, not_found }, undone, ..
-             }: &StagedVersion| Loaded {
-                not_found: *not_found,
-                segment: slot.plan.name().to_owned(),
-                version: version.number() - u64::from(*dry_run),
-                rows: version.rows(),
-                added: *added,
-                replaced: *replaced,
-                removed: *removed,
-                undone: UndoneRows::of(undone),
-                dry_run: *dry_run,
-            };
-        let answers = staged.iter().map(answer).collect();
-        if *dry_run { Ok(answers) } else { self.switch(staged, keep_going).map(|()| answers) }
+        for staged in staged.iter_mut().filter(|staged| !dry_run && staged.is_whole()) {
+            self.count_changes(staged, keep_going)?;
+        }
+        let answers =
+            staged.iter().map(|staged| self.answer(staged, *dry_run, keep_going)).collect::<Result<_, _>>()?;
+        staged.retain(|staged| !dry_run && !staged.is_idle());
+        if staged.is_empty() { Ok(answers) } else { self.switch(staged, keep_going).map(|()| answers) }
+    }
+
+    fn answer(&self, staged: &StagedVersion, dry_run: bool, keep_going: KeepGoing) -> Result<Loaded, LookupError> {
+        let StagedVersion { slot, version, .. } = staged;
+        let mut changes = staged.changes;
+        let compare = || self.version_builder(slot, keep_going).compare(slot.version().as_deref(), version);
+        let preview = dry_run.then(compare).transpose()?;
+        if let Some(preview) = preview.as_ref().filter(|_| staged.is_whole()) {
+            changes = Changes { not_found: changes.not_found, ..preview.changes() };
+        }
+        Ok(Loaded {
+            segment: slot.plan.name().to_owned(),
+            version: version.number() - u64::from(dry_run || staged.is_idle()),
+            rows: version.rows(),
+            added: changes.added,
+            replaced: changes.replaced,
+            removed: changes.removed,
+            not_found: changes.not_found,
+            undone: UndoneRows::of(&staged.undone),
+            dry_run,
+            preview,
+        })
+    }
+
+    /// Counts what a whole new set of rows changes. Damaged rows must not keep the load that replaces them from being
+    /// made, so they all count as removed.
+    fn count_changes(&self, staged: &mut StagedVersion, keep_going: KeepGoing) -> Result<(), LookupError> {
+        let current = staged.slot.version();
+        let counted = match self.version_builder(staged.slot, keep_going).compare(current.as_deref(), &staged.version) {
+            Err(LookupError::Storage(_)) => {
+                let removed = current.map_or(0, |version| version.rows());
+                Changes { added: staged.version.rows(), removed, ..Changes::default() }
+            }
+            compared => compared?.changes(),
+        };
+        staged.changes = Changes { not_found: staged.changes.not_found, ..counted };
+        Ok(())
     }
 
     /// New content says what the rows should be. An edit of the app does not, so it must not undo later changes.
@@ -205,16 +246,11 @@ impl SegmentLoader {
         let current = slot.version();
         let version_builder = self.version_builder(slot, keep_going);
         let before = earlier.as_ref().map(|earlier| &earlier.version).or(current.as_deref());
-        let whole = |version: Version| {
-            let changes =
-                Changes { added: version.rows(), removed: before.map_or(0, Version::rows), ..Changes::default() };
-            (version, changes)
-        };
         let ((version, changes), action, origin, provenance) = match &part.change {
             SegmentChange::Rollback(to) => {
                 let to = to.unwrap_or(version_builder.number.saturating_sub(2));
                 (
-                    whole(version_builder.reindex(&self.catalog.kept_version(slot, to)?)?),
+                    (version_builder.reindex(&self.catalog.kept_version(slot, to)?)?, Changes::default()),
                     "rollback",
                     format!("version {to}"),
                     Provenance::default(),
@@ -229,7 +265,7 @@ impl SegmentLoader {
                     // one.
                     LoadKind::Replace => {
                         self.catalog.storage.collect()?;
-                        whole(version_builder.load(Action::Replace, rows)?.0)
+                        version_builder.load(Action::Replace, rows)?
                     }
                     LoadKind::Update => version_builder.load(Action::Update(before.ok_or_else(unloaded)?), rows)?,
                     LoadKind::Delete => version_builder.load(Action::Delete(before.ok_or_else(unloaded)?), rows)?,

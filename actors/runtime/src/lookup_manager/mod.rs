@@ -2,6 +2,7 @@
 
 mod catalog;
 mod commands;
+mod difference;
 mod loader;
 mod query;
 mod reading;

@@ -8,6 +8,7 @@ use millrace_lookup::Undone;
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use super::difference::LoadPreview;
 use crate::values::KeyError;
 
 /// Changes that take effect together, or not at all.
@@ -91,7 +92,8 @@ impl Rows {
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Loaded {
     pub segment: String,
-    /// The segment's new version. After a dry run, it is the version that the segment still has.
+    /// The segment's new version. After a dry run, or a delete that has found no row, it is the version that the
+    /// segment still has.
     pub version: u64,
     /// How many rows the segment has now. After a dry run, how many it would have.
     pub rows: u64,
@@ -104,6 +106,9 @@ pub struct Loaded {
     pub(super) undone: Option<UndoneRows>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub dry_run: bool,
+    /// Only a dry run has it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) preview: Option<LoadPreview>,
 }
 
 /// Rows that other loads had changed, and that a load from the segment's own file or query has overwritten.

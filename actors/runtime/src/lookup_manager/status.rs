@@ -19,7 +19,7 @@ pub(super) struct Loading {
 
 #[derive(Serialize, JsonSchema)]
 pub struct SegmentStatus {
-    pub(crate) name: String,
+    pub name: String,
     pub version: u64,
     pub(crate) rows: u64,
     bytes: u64,
@@ -29,6 +29,8 @@ pub struct SegmentStatus {
     pub(crate) refused_loads: u64,
     last_error: Option<String>,
     loading: Option<Loading>,
+    /// `file` or `query`, if the segment loads itself from one.
+    source: Option<&'static str>,
     pub(crate) stores: Vec<StoreStatus>,
     #[serde(skip_serializing_if = "Option::is_none")]
     history: Option<Vec<PastVersion>>,
@@ -118,6 +120,7 @@ impl SegmentSlot {
             refused_loads,
             last_error,
             loading,
+            source: self.plan.file.as_ref().map(|_| "file").or(self.plan.query.as_ref().map(|_| "query")),
             stores: self.plan.segment.definition.stores.iter().enumerate().map(store).collect(),
             history: None,
         }

@@ -146,6 +146,14 @@ fn print_load(loaded: &Value) {
         true => say(format_args!("{segment} would have {rows}: {changes}. Nothing has changed")),
         false => say(format_args!("{segment} is at version {}, with {rows}: {changes}", loaded["version"])),
     }
+    let row = |values: &Value| Vec::from_iter(items(values).iter().map(shown)).join(", ");
+    for change in items(&loaded["preview"]["rows"]) {
+        for (sign, values) in
+            [('-', &change["before"]), ('+', &change["after"])].into_iter().filter(|it| !it.1.is_null())
+        {
+            say(format_args!("  {sign} {}", row(values)));
+        }
+    }
     print_undone("It undoes", &loaded["undone"]);
 }
 
