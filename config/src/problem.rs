@@ -41,6 +41,13 @@ pub struct Problem {
     pub help: String,
 }
 
+/// The message and its help, without the position.
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}{}", self.message, if self.help.is_empty() { "" } else { "; " }, self.help)
+    }
+}
+
 /// Every mistake in one file, in the order of its lines.
 #[derive(Debug)]
 pub struct Problems {
@@ -50,15 +57,17 @@ pub struct Problems {
 }
 
 impl Problems {
+    pub fn file(&self) -> &str {
+        &self.file
+    }
+
     pub fn list(&self) -> &[Problem] {
         &self.list
     }
 
     /// One line for each mistake, without quoting the file. It is meant for logs and API replies.
     pub fn brief(&self) -> String {
-        let line = |Problem { line, column, message, help }: &Problem| {
-            format!("{}:{line}:{column}: {message}{}{help}", self.file, if help.is_empty() { "" } else { "; " })
-        };
+        let line = |problem: &Problem| format!("{}:{}:{}: {problem}", self.file, problem.line, problem.column);
         self.list.iter().map(line).collect::<Vec<_>>().join("\n")
     }
 }

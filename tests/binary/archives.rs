@@ -96,6 +96,9 @@ fn a_bad_member_fails_alone_and_a_retry_reads_no_other() {
         let members: [(&str, &[u8]); 3] =
             [("a.csv", b"id,note\n0,n0\n"), ("b.csv", b"id,note\n1,n1\n"), ("c.csv", b"id,note\n2,n2\n")];
         let place = if files.contains("read_only") { "in/day.zip" } else { "in/failed/day.zip" };
+        let server = site.serve("");
+        assert_eq!(server.failed_paths(), [site.path(place).canonicalize().unwrap().to_str().unwrap()]);
+        server.stop();
         site.write(place, packed("day.zip", &members));
         site.expect(0, "reprocess app.yaml --failed --file b.csv");
         site.run_once(0, "");

@@ -54,7 +54,7 @@ pub(crate) fn pages() -> Vec<PathBuf> {
 }
 
 /// Each one's language and text.
-fn blocks(text: &str) -> Vec<(String, String)> {
+pub(crate) fn blocks(text: &str) -> Vec<(String, String)> {
     let fenced = text.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap());
     fenced.map(|(language, text)| (language.to_owned(), text.to_owned())).collect()
 }

@@ -6,7 +6,8 @@ use std::process::Command;
 use serde_json::{Map, Value, json};
 
 use crate::cluster::Cluster;
-use crate::site::{Running, Site, expect_status, validate, wait_for};
+use crate::editing;
+use crate::site::{COPY, Running, Site, expect_status, validate, wait_for};
 
 /// The method, the path and query, and the body for each operation, by its id.
 const REQUESTS: &str = r#"replaceSegment PUT /v1/lookups/tariff prefix,zone,per_minute|44,uk,1|1,us,2
@@ -27,6 +28,13 @@ readiness GET /readyz
 metrics GET /metrics
 openapi GET /openapi.json
 logs GET /v1/logs
+getAccess GET /v1/access
+listFailedFiles GET /v1/apps/rating/files/failed
+listWaitingFiles GET /v1/apps/rating/files/waiting
+startRerun POST /v1/apps/rating/rerun {}
+getRerun GET /v1/apps/rating/rerun
+cancelRerun DELETE /v1/apps/rating/rerun
+updateSegment PATCH /v1/lookups/tariff?dry_run prefix,zone,per_minute|44,x,1
 listActors GET /v1/actors
 listApps GET /v1/apps
 getApp GET /v1/apps/rating
@@ -59,6 +67,22 @@ resumeApp POST /v1/apps/rating/resume
 failActor POST /v1/actors/rating.chain.0/fail
 restartActor POST /v1/actors/rating.chain.0/restart"#;
 
+/// For a server without an app. `TEXT` stands for one, as a string of JSON.
+const EDITS: &str = r#"getLanguage GET /v1/studio/language
+draftApp POST /v1/studio/draft --b|content-disposition: form-data; name=request||{}|SAMPLE
+checkEdit POST /v1/studio/apps/new/check {"text":"name: 1 2"}
+checkEdit POST /v1/studio/apps/new/check {"text":TEXT}
+planEdit POST /v1/studio/apps/new/plan {"text":TEXT}
+debugEdit POST /v1/studio/apps/new/debug --b|content-disposition: form-data; name=request||{"text":TEXT}|SAMPLE
+debugEdit POST /v1/studio/apps/new/debug --b|content-disposition: form-data; name=request||{"text":TEXT,"focus":{"record":{"number":1}}}|SAMPLE
+keepCase POST /v1/studio/apps/new/cases --b|content-disposition: form-data; name=request||{"text":TEXT,"name":"one"}|SAMPLE
+runCases POST /v1/studio/apps/new/test {"text":TEXT}
+addFile PUT /v1/studio/apps/new/files?path=notes.txt hello
+listApps GET /v1/apps
+applyEdit POST /v1/studio/apps/new/apply {"text":TEXT,"version":"af1349b9f5f9a1a6"}
+getAppFile GET /v1/studio/apps/app"#;
+const SAMPLE: &str = "--b|content-disposition: form-data; name=input; filename=a.csv||id,note|1,a|x,b||--b--|";
+
 fn site() -> Site {
     let site = Site::of_example("rating");
     site.edit("sources:\n", "sources:\n  posted: { http: {}, schema: [id: int] }\n");
@@ -88,8 +112,25 @@ fn so_they_do_on_a_node_of_a_cluster() {
     let other = ["a", "b"].into_iter().find(|name| !has_first(name)).unwrap();
     assert_eq!(
         refused_operations(&cluster.site, &cluster.nodes[other]),
-        ["backup", "editRejects", "writeOffRejects", "reconcile", "applyCorrections", "traceRecords"]
+        [
+            "backup",
+            "editRejects",
+            "writeOffRejects",
+            "reconcile",
+            "applyCorrections",
+            "traceRecords",
+            "getRerun",
+            "startRerun",
+            "cancelRerun"
+        ]
     );
+}
+
+#[test]
+fn so_do_the_routes_of_the_studio() {
+    let site = Site::empty();
+    let requests = EDITS.replace("TEXT", &json!(COPY).to_string()).replace("SAMPLE", SAMPLE);
+    assert!(refusals(&site, &editing::serve(&site, ""), &requests, true).is_empty());
 }
 
 #[test]
@@ -116,9 +157,14 @@ fn the_document_allows_the_parameters_that_the_server_does() {
     }
 }
 
-/// Makes every request, and holds its answer against the document.
 fn refused_operations(site: &Site, server: &Running) -> Vec<String> {
     wait_for("both files", || server.get("/v1/apps/rating")["files"]["committed"] == 2);
+    refusals(site, server, REQUESTS, false)
+}
+
+/// Makes every request, and holds its answer against the document. Returns the operations that have not succeeded, of
+/// the studio or of the rest.
+fn refusals(site: &Site, server: &Running, requests: &str, is_studio: bool) -> Vec<String> {
     let document = server.get("/openapi.json");
     site.write("openapi.json", document.to_string());
     expect_status(0, Command::new("openapi-spec-validator").arg(site.path("openapi.json")));
@@ -129,12 +175,13 @@ fn refused_operations(site: &Site, server: &Running) -> Vec<String> {
     let mut answers = Map::new();
     let mut succeeded = BTreeSet::new();
     let agent: ureq::Agent = ureq::Agent::config_builder().proxy(None).http_status_as_error(false).build().into();
-    for line in REQUESTS.lines() {
+    for line in requests.lines() {
         let [id, method, path, body] = std::array::from_fn(|at| line.splitn(4, ' ').nth(at).unwrap_or_default());
-        let kind = if id == "loadSegments" { "multipart/form-data; boundary=b" } else { "application/octet-stream" };
+        let kind = if body.starts_with("--b") { "multipart/form-data; boundary=b" } else { "application/octet-stream" };
         let request = ureq::http::Request::builder()
             .method(method)
             .uri(format!("{}{path}", server.url))
+            .header("authorization", format!("Bearer {}", editing::TOKEN))
             .header("content-type", kind);
         let mut reply = agent.run(request.body(body.replace('|', "\r\n")).unwrap()).unwrap();
         let described = &operations().find(|operation| operation["operationId"] == id).unwrap()["responses"]
@@ -155,6 +202,9 @@ fn refused_operations(site: &Site, server: &Running) -> Vec<String> {
         &json!({ "properties": schemas, "components": document["components"] }),
         &[site.path("answers.json")],
     );
-    let ids = operations().map(|operation| operation["operationId"].as_str().unwrap());
+    let own = document["paths"].as_object().unwrap().iter().filter(|(path, _)| path.contains("/studio/") == is_studio);
+    let ids = own
+        .flat_map(|(_, path)| path.as_object().unwrap().values())
+        .map(|operation| operation["operationId"].as_str().unwrap());
     ids.filter(|id| !succeeded.contains(id)).map(str::to_owned).collect()
 }

@@ -358,6 +358,12 @@ impl Running {
         app
     }
 
+    /// Where the files are that wait to be mended.
+    pub(crate) fn failed_paths(&self) -> Vec<String> {
+        let failed = self.get("/v1/apps/app/files/failed");
+        failed["files"].as_array().unwrap().iter().map(|file| file["path"].as_str().unwrap().to_owned()).collect()
+    }
+
     pub(crate) fn actor(&self, name: &str) -> Value {
         self.get("/v1/actors").as_array().unwrap().iter().find(|actor| actor["name"] == name).unwrap().clone()
     }

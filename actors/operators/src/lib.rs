@@ -26,8 +26,8 @@ pub use custom::{CustomStep, Value, register_step};
 pub use expr::ExpressionError;
 pub use file_values::{FileExpression, FileValueError, FileValues};
 pub use graph::{
-    CONTEXT_LIST, CallTimes, ExchangePoint, Graph, GraphBuilder, GraphNode, LEDGER, Partitioning, RowSource, STEP_LIST,
-    Sink, SourceBatch, SourceStreams, Step, held_fields, held_values, partition_of,
+    CONTEXT_LIST, CallTimes, ExchangePoint, Graph, GraphBuilder, GraphNode, LEDGER, Partitioning, RowCondition,
+    RowSource, STEP_LIST, Sink, SourceBatch, SourceStreams, Step, held_fields, held_values, partition_of,
 };
 pub use grouping::{Grouping, read_pattern};
 pub use lookups::{DatedVersion, Lookups};
@@ -36,6 +36,7 @@ pub use pass::{
     Batch, CheckedKeys, Delivery, ExchangeBatch, Fate, Flow, HistoryEvent, Pass, PassHistory, PassOutcome,
     RecordNumbers, Refusal, Reject, TracedValues,
 };
+pub use registry::stateful_operators;
 pub use segment::{LoadSteps, SEGMENT_OPTIONS, SEGMENT_REPEATS, SEGMENT_STEPS, Segment, Store};
 pub use stateful::{
     ALL_READ, ClockTick, ClosePlan, CloseTrigger, ContextPass, Cursor, EmittedBatch, EmittedRows, GroupInput,

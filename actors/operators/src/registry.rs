@@ -3,7 +3,7 @@
 use millrace_checkpoint::Shape;
 use millrace_config::Registry;
 
-use crate::step_type::StepType;
+use crate::step_type::{Reader, StepType};
 use crate::{StatefulStep, stateful, steps};
 
 pub(crate) static STEP_TYPES: Registry<StepType> = Registry::new(
@@ -32,6 +32,12 @@ pub(crate) static STEP_TYPES: Registry<StepType> = Registry::new(
         stateful::delay::STEP,
     ],
 );
+
+/// The operators that always keep state, and so run only in a context.
+pub fn stateful_operators() -> Vec<&'static str> {
+    let stateful = STEP_TYPES.entries().into_iter().filter(|step_type| matches!(step_type.reader, Reader::Stateful(_)));
+    stateful.map(|step_type| step_type.option.name).collect()
+}
 
 impl StatefulStep {
     /// Like [`Self::can_flush`], for a step of which only the stored shape is known.

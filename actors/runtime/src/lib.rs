@@ -28,8 +28,9 @@ pub mod trail;
 mod values;
 
 pub use audit::{
-    AccountReport, AmendRequest, Discrepancy, EditRequest, HeldReject, LedgerCursor, LedgerPage, Query, Question,
-    Reconciliation, RejectCount, RejectList, ReportLine, Side, WriteOffRequest,
+    AccountReport, AmendRequest, Discrepancy, EditRequest, FailedFile, FailedFiles, HeldReject, LedgerCursor,
+    LedgerPage, Query, Question, Reconciliation, RejectCount, RejectList, ReportLine, Side, WaitingList, WaitingRow,
+    WriteOffRequest,
 };
 pub use engine::{AmendAnswer, Amended, Replayed};
 pub use errors::{EditError, RequestError, RunError, StartError};
@@ -39,10 +40,10 @@ pub use lookup_manager::{
 };
 pub use millrace_checkpoint::{Books, StepBooks};
 pub use millrace_formats::{Compression, CustomDecoder, Inspection, Type, inspect, register_decoder};
-pub use millrace_operators::{CustomStep, Value, register_step};
+pub use millrace_operators::{CustomStep, Value, register_step, stateful_operators};
 pub use observe::{
-    AppState, AppStatus, Column, Files, HistoryPoint, HistoryStatus, SampleRow, Sampling, SinkLag, SourceStatus,
-    StreamSample,
+    AppState, AppStatus, Column, Files, HistoryPoint, HistoryStatus, RecordPlace, SampleRow, Sampling, SinkLag,
+    SourceStatus, StreamSample,
 };
 pub use offline::{
     AmountReport, CorrectionGoal, CorrectionReport, CorrectionRequest, Job, Rejection, Rerun, RerunRequest, Runner,
@@ -50,8 +51,10 @@ pub use offline::{
     work_out_corrections,
 };
 pub use offline::{BackupChoices, RestoredApp, Rewound, restore_backup, restore_history};
-pub use plan::{AppError, AppPlan, Outline, OutlineNode};
+pub use plan::{AppError, AppPlan, AppSource, Outline, OutlineNode};
 pub use senders::{Gap, SenderStatus};
-pub use server::{AggregatePage, AggregateQuery, Options, Posted, Posting, RetriedFiles, RunProgress, Server, Task};
+pub use server::{
+    AggregatePage, AggregateQuery, EditEffects, Options, Posted, Posting, RetriedFiles, RunProgress, Server, Task,
+};
 pub use state::{AppBackup, Backup, BackupManifest, check as check_state, restore, verify_backup};
 pub use supervisor::{ActorState, ActorStatus, CommandError};

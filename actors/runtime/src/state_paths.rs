@@ -57,6 +57,11 @@ pub(crate) fn backed_up_spools(backup: &Path, app: &str) -> PathBuf {
     backup.join("spools").join(app)
 }
 
+/// The text that an app's file had before the console last changed it.
+pub fn previous_app_file(state: &Path, app: &str) -> PathBuf {
+    app_database(state, app).join("previous.yaml")
+}
+
 pub(crate) fn alerts(state: &Path) -> PathBuf {
     state.join("alerts")
 }

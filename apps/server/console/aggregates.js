@@ -2,60 +2,64 @@
 
 import { get } from "./api.js";
 import { h, show } from "./dom.js";
-import { address, datum, field, form, section, table } from "./widgets.js";
+import { address, go, paced } from "./page.js";
+import { datum, field, form, hint, section, table } from "./widgets.js";
 
 const PAGE = 100;
 
 /**
- * @param {import("./widgets.js").Place} place
- * @returns {import("./widgets.js").Page}
+ * @param {import("./page.js").Place} place
+ * @returns {import("./page.js").Page}
  */
 export function aggregates({ app, query }) {
-  const [choices, list] = [h("div"), h("div")];
+  const links = h("div");
+  const search = h("div");
+  const list = h("div");
+  const wanted = (/** @type {number} */ at) => query.get(`key${at}`) ?? "";
+
+  /** @param {{ name: string, live_key: string[] }} step */
+  function searchOf({ name, live_key }) {
+    const fields = live_key.map((part, at) => field(part, { name: `key${at}`, value: wanted(at), placeholder: "any" }));
+    const find = (/** @type {FormData} */ values) => {
+      const parts = Object.fromEntries([...values].map(([part, value]) => [part, String(value)]));
+      go(address(app, "aggregates", { step: name, ...parts }));
+    };
+    return fields.length > 0 && h("div", { "data-key": `${name} ${live_key}` }, form(fields, "Find key", find));
+  }
 
   /**
-   * @param {any[]} steps
-   * @param {{ name: string, live_key: string[] }} chosen
+   * Spaces around a key most likely came with pasting it. But a key may really have them, so it is tried as it is too.
+   * @param {{ name: string, live_key: string[] }} step
+   * @returns {Promise<{ rows: Record<string, unknown>[], next: string | null }>}
    */
-  function offer(steps, { name, live_key }) {
-    const links = steps.map((step) =>
-      h(
-        "a",
-        { href: address(app, "aggregates", { step: step.name }), "aria-current": step.name === name && "true" },
-        step.name,
-      ),
-    );
-    const fields = live_key.map((part, at) => field(part, { name: `key${at}`, value: query.get(`key${at}`) }));
-    const search = form(fields, "Find key", (values) => {
-      location.hash = address(app, "aggregates", {
-        step: name,
-        ...Object.fromEntries([...values].map(([part, value]) => [part, String(value)])),
-      });
-    });
-    show(choices, h("nav", { "aria-label": "Aggregates" }, links), fields.length > 0 && search);
+  async function rowsOf({ name, live_key }) {
+    const ask = (/** @type {string[]} */ parts) => {
+      const where = parts.flatMap((value, at) => (value === "" ? [] : `${live_key[at]}=${value}`));
+      return get(["apps", app, "aggregates", name], { where, after: query.get("after"), limit: PAGE });
+    };
+    const typed = live_key.map((_, at) => wanted(at));
+    const exact = typed.some((value) => value !== value.trim()) ? await ask(typed).catch(() => null) : null;
+    return exact?.rows.length > 0 ? exact : ask(typed.map((value) => value.trim()));
   }
 
   async function refresh() {
+    /** @type {any[]} */
     const steps = (await get(["apps", app, "graph"])).nodes.filter((/** @type {any} */ node) => node.live_key);
-    const step = steps.find((/** @type {any} */ known) => known.name === query.get("step")) ?? steps[0];
-    if (!step)
-      return show(
-        list,
-        h(
-          "p",
-          { class: "faint" },
-          "The app has no aggregate that can be shown here. Only windows that all keys share can be read while they are open.",
-        ),
+    const name = query.get("step") ?? steps[0]?.name;
+    const step = steps.find((known) => known.name === name);
+    const link = (/** @type {any} */ known) =>
+      h(
+        "a",
+        { href: address(app, "aggregates", { step: known.name }), "aria-current": known === step && "true" },
+        known.name,
       );
-    if (!choices.hasChildNodes()) offer(steps, step);
-    /** @type {string[]} */
-    const key = step.live_key.map((/** @type {string} */ _, /** @type {number} */ at) => query.get(`key${at}`) ?? "");
-    /** @type {{ rows: Record<string, unknown>[], next: string | null }} */
-    const { rows, next } = await get(["apps", app, "aggregates", step.name], {
-      key: key.some(Boolean) ? key : [],
-      after: query.get("after"),
-      limit: PAGE,
-    });
+    show(links, steps.length > 0 && h("nav", { "aria-label": "Aggregates" }, steps.map(link)));
+    show(search, step && searchOf(step));
+    if (!step) {
+      const why = "Only windows that all keys share can be read while they are open.";
+      return show(list, hint(`The app has no aggregate ${name ? `${name} ` : ""}that can be shown here. ${why}`));
+    }
+    const { rows, next } = await rowsOf(step);
     const isNumber = (/** @type {string} */ name) =>
       !step.live_key.includes(name) && rows.some((row) => /^-?[\d.]+$/.test(String(row[name])));
     const shown = table(
@@ -67,17 +71,9 @@ export function aggregates({ app, query }) {
       rows,
       "No such window is open.",
     );
-    show(
-      list,
-      shown,
-      next !== null &&
-        h(
-          "p",
-          {},
-          h("a", { href: address(app, "aggregates", { ...Object.fromEntries(query), after: next }) }, "Further rows"),
-        ),
-    );
+    const further = next !== null && address(app, "aggregates", { ...Object.fromEntries(query), after: next });
+    show(list, shown, further && h("p", {}, h("a", { href: further }, "Further rows")));
   }
 
-  return { content: [section("Open windows, as of the last commit", choices, list)], refresh };
+  return { content: [section("Open windows, as of the last commit", links, search, list)], refresh: paced(refresh) };
 }

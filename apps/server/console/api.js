@@ -1,9 +1,15 @@
 // Calls the admin API. Paths are relative, so that the console works behind a proxy too.
 
 const TOKEN = "millrace-token";
-const READ_TIMEOUT_MS = 30_000;
+const READ_TIMEOUT_MS = 120_000;
 
 /** @typedef {Record<string, string | number | boolean | string[] | null | undefined>} Query */
+
+/** What the caller can do with this server, as it last said. */
+export const access = { may_change: false, allows_editing: false, is_cluster: false, is_blank: false };
+
+/** A request that the server has not answered. */
+export class NoAnswer extends Error {}
 
 /** An error status from the server. */
 export class Refusal extends Error {
@@ -44,22 +50,26 @@ function keepDigits(_name, value, context) {
  * @param {string} method
  * @param {string[]} steps of the path, behind /v1
  * @param {Query} query entries without a value are left out, except in a list
- * @param {{ body?: Blob, headers?: Record<string, string> }} content
+ * @param {{ body?: BodyInit, headers?: Record<string, string>, signal?: AbortSignal }} content
  * @returns {Promise<any>}
  */
-export async function call(method, steps, query = {}, { body, headers = {} } = {}) {
+export async function call(method, steps, query = {}, { body, headers = {}, signal } = {}) {
   const search = new URLSearchParams();
   for (const [name, value] of Object.entries(query)) {
     if (Array.isArray(value)) for (const one of value) search.append(name, one);
     else if (value != null && value !== "" && value !== false) search.append(name, String(value));
   }
+  const unanswered = () => {
+    throw new NoAnswer("The server has not answered.");
+  };
   const reply = await fetch(`v1/${steps.map(encodeURIComponent).join("/")}?${search}`, {
     method,
     body,
     headers: hasToken() ? { ...headers, authorization: `Bearer ${sessionStorage.getItem(TOKEN)}` } : headers,
-    signal: method === "GET" ? AbortSignal.timeout(READ_TIMEOUT_MS) : null,
-  });
-  const answer = reply.headers.get("content-type")?.includes("json") ? JSON.parse(await reply.text(), keepDigits) : {};
+    signal: method === "GET" ? AbortSignal.timeout(READ_TIMEOUT_MS) : signal,
+  }).catch(unanswered);
+  const isJson = reply.headers.get("content-type")?.includes("json");
+  const answer = isJson ? JSON.parse(await reply.text().catch(unanswered), keepDigits) : {};
   if (!reply.ok) throw new Refusal(reply.status, answer);
   return answer;
 }
@@ -70,4 +80,25 @@ export async function call(method, steps, query = {}, { body, headers = {} } = {
  */
 export function get(steps, query = {}) {
   return call("GET", steps, query);
+}
+
+/**
+ * @param {string[]} steps
+ * @param {unknown} request
+ * @param {Query} query
+ */
+export function post(steps, request, query = {}) {
+  return call("POST", steps, query, { body: JSON.stringify(request) });
+}
+
+/**
+ * A browser refuses to read a file that has changed since it was chosen, and would report that as a network failure.
+ * @param {File} file
+ */
+export async function checkUnchanged(file) {
+  const reader = file.stream().getReader();
+  await reader.read().catch(() => {
+    throw new Error(`${file.name} has changed on disk since you chose it. Choose it again.`);
+  });
+  await reader.cancel();
 }

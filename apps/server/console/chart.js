@@ -1,7 +1,7 @@
 // A chart of lines over time.
 
 import { h, svg } from "./dom.js";
-import { brief } from "./widgets.js";
+import { brief } from "./words.js";
 
 const [WIDTH, HEIGHT, LEFT, TOP, BOTTOM] = [640, 130, 44, 8, 20];
 

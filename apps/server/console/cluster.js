@@ -2,17 +2,21 @@
 
 import { call, get } from "./api.js";
 import { h, show } from "./dom.js";
-import { address, badge, button, outcomeLine, section, table } from "./widgets.js";
+import { Outcome } from "./outcome.js";
+import { address } from "./page.js";
+import { badge, section, table } from "./widgets.js";
 
-/** @returns {import("./widgets.js").Page} */
+/** @returns {import("./page.js").Page} */
 export function cluster() {
-  const [nodes, shards, outcome] = [h("div"), h("div"), outcomeLine()];
+  const nodes = h("div");
+  const shards = h("div");
+  const outcome = new Outcome();
 
   /** @param {string} name */
   async function forget(name) {
     if (!confirm(`Give up the node ${name}? The shards that wait for it will move to other nodes.`)) return null;
     await call("DELETE", ["cluster", "nodes", name]);
-    return `${name} is forgotten.`;
+    return { text: `${name} is forgotten.` };
   }
 
   async function refresh() {
@@ -24,7 +28,7 @@ export function cluster() {
         ["Shards", (node) => node.shards, "number"],
         ["Tags", (node) => node.tags.join(", ")],
         ["Address", (node) => node.url],
-        ["Action", (node) => node.state === "lost" && button("Forget", node.name, outcome, () => forget(node.name))],
+        ["Action", (node) => node.state === "lost" && outcome.button("Forget", node.name, () => forget(node.name))],
       ],
       status.nodes,
       "No node has joined yet.",
@@ -47,5 +51,5 @@ export function cluster() {
     show(shards, byShard);
   }
 
-  return { content: [section("Nodes", nodes, outcome), section("Shards", shards)], refresh };
+  return { content: [section("Nodes", nodes, outcome.element), section("Shards", shards)], refresh };
 }

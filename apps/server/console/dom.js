@@ -44,26 +44,48 @@ export function svg(tag, attributes = {}, ...children) {
   return fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 }
 
+/** The attributes that the user or an action sets, and that a refresh must leave alone. */
+const OWN_ATTRIBUTES = ["aria-disabled", "open"];
+
+const keyOf = (/** @type {Node} */ node) => (node instanceof Element ? node.getAttribute("data-key") : null);
+
 /**
  * Makes an element show these children. What is there already stays, and so do focus, selection and scrolling.
- * An element keeps its listeners, so one whose listeners may differ needs a `data-key` that says so.
+ * An element keeps its listeners, so one whose listeners may differ needs a `data-key` that says so. With a key, an
+ * element also stays when others come or go before it.
  * @param {Element} parent
  * @param {...(Child | Child[])} children
  */
 export function show(parent, ...children) {
-  const [present, wanted] = [[...parent.childNodes], nodes(children)];
-  wanted.forEach((node, position) => {
-    const old = present[position];
-    if (!old) parent.append(node);
-    else if (old instanceof Element && node instanceof Element && isSame(old, node)) {
-      for (const { name } of [...old.attributes])
-        if (!node.hasAttribute(name) && name !== "aria-disabled") old.removeAttribute(name);
-      for (const { name, value } of node.attributes)
-        if (old.getAttribute(name) !== value) old.setAttribute(name, value);
-      show(old, [...node.childNodes]);
-    } else if (!(old instanceof Text && node instanceof Text && old.data === node.data)) old.replaceWith(node);
-  });
-  for (const old of present.slice(wanted.length)) old.remove();
+  const wanted = nodes(children);
+  const wantedKeys = new Set(wanted.map(keyOf));
+  for (const old of [...parent.childNodes]) if (keyOf(old) !== null && !wantedKeys.has(keyOf(old))) old.remove();
+  const present = [...parent.childNodes];
+  let next = 0;
+  for (const node of wanted) {
+    const old = present[next];
+    if (!old || (keyOf(old) !== null && keyOf(old) !== keyOf(node))) {
+      parent.insertBefore(node, old ?? null);
+      continue;
+    }
+    next += 1;
+    if (old === node) continue;
+    if (old instanceof Element && node instanceof Element && isSame(old, node)) update(old, node);
+    else if (!(old instanceof Text && node instanceof Text && old.data === node.data)) old.replaceWith(node);
+  }
+  for (const old of present.slice(next)) if (!wanted.includes(old)) old.remove();
+}
+
+/**
+ * @param {Element} old
+ * @param {Element} wanted
+ */
+function update(old, wanted) {
+  for (const { name } of [...old.attributes])
+    if (!wanted.hasAttribute(name) && !OWN_ATTRIBUTES.includes(name)) old.removeAttribute(name);
+  for (const { name, value } of wanted.attributes)
+    if (old.getAttribute(name) !== value && !OWN_ATTRIBUTES.includes(name)) old.setAttribute(name, value);
+  show(old, [...wanted.childNodes]);
 }
 
 /**
@@ -71,5 +93,5 @@ export function show(parent, ...children) {
  * @param {Element} other
  */
 function isSame(one, other) {
-  return one.tagName === other.tagName && one.getAttribute("data-key") === other.getAttribute("data-key");
+  return one.tagName === other.tagName && keyOf(one) === keyOf(other);
 }

@@ -1,28 +1,16 @@
-// The ledger, and the gaps in the senders' numbers.
+// The ledger, the files that wait or have failed, and the gaps in the senders' numbers.
 
-import { call, get } from "./api.js";
+import { get } from "./api.js";
 import { h, show } from "./dom.js";
-import {
-  address,
-  badge,
-  booksOf,
-  booksOfSteps,
-  button,
-  choice,
-  count,
-  facts,
-  field,
-  form,
-  grouped,
-  outcomeLine,
-  placeOf,
-  section,
-  table,
-  unitName,
-  when,
-} from "./widgets.js";
+import { failuresOf } from "./failures.js";
+import { Outcome } from "./outcome.js";
+import { address, paced, placeOf, unitName } from "./page.js";
+import { detailsOf } from "./unit.js";
+import { asOf, badge, choice, field, hint, searchForm, section, table } from "./widgets.js";
+import { count, grouped, when } from "./words.js";
 
 const PAGE = 50;
+const FEW_WAITING = 5;
 const OUTCOMES = [
   "committed",
   "duplicate",
@@ -35,68 +23,6 @@ const OUTCOMES = [
   "written_off",
   "corrected",
 ];
-
-/** @param {Record<string, unknown>} map */
-const listed = (map) =>
-  Object.entries(map)
-    .map(([name, value]) => `${name} ${value}`)
-    .join(", ");
-
-/**
- * What an operator has edited, written off or corrected in this unit.
- * @param {{ edits?: any[], written_off?: any[], corrected?: Record<string, any> }} unit
- */
-const changesOf = ({ edits = [], written_off = [], corrected = {} }) => [
-  ...edits.slice(0, PAGE).flatMap(({ id, before, after }) => [
-    [`${id} before`, h("code", {}, before.raw)],
-    [`${id} after`, h("code", {}, after.raw)],
-  ]),
-  ["More edits", edits.length > PAGE ? grouped(edits.length - PAGE) : null],
-  ...written_off.map(({ step, records }) => ["Written off", `${count(records, "reject")} of ${step}`]),
-  ...Object.entries(corrected).map(([sink, { changed, added, removed, amounts }]) => [
-    `Corrected ${sink}`,
-    listed({ changed, added, removed, ...Object.fromEntries(amounts) }),
-  ]),
-];
-
-/**
- * @param {string} app
- * @param {any} unit
- * @param {Element} outcome
- */
-function detailsOf(app, unit, outcome) {
-  async function retry() {
-    const { files, blocked } = await call("POST", ["apps", app, "files", "retry"], placeOf(unit));
-    if (blocked.length > 0)
-      throw new Error("The file was not moved, because a file of the same name is waiting in the input.");
-    return files.length > 0 ? "It will be tried again." : "It is no longer among the failed files.";
-  }
-  const [rejects, origin] = [listed(unit.rejects), { unit: unit.of_unit, shard: unit.of_shard ?? unit.shard }];
-  return section(
-    `Unit ${unitName(unit)}`,
-    facts("facts", [
-      ["File", unit.file],
-      ["Source", unit.source],
-      ["Cause", unit.cause],
-      ["Of unit", unit.of_unit && h("a", { href: address(app, "files", placeOf(origin)) }, unitName(origin))],
-      ["Books", booksOf(unit.records, unit.partial)],
-      ...booksOfSteps(unit.steps),
-      ["Given up", listed(unit.given_up)],
-      ["Note", unit.note],
-      ...changesOf(unit),
-      ["Handed on", unit.handed_on > 0 ? count(unit.handed_on, "record") : null],
-      ["Rejects", rejects && h("a", { href: address(app, "rejects", placeOf(unit)) }, rejects)],
-      ["Bytes", unit.bytes === null ? null : grouped(unit.bytes)],
-      ["Checksum", unit.checksum],
-      ["Lookup versions", listed(unit.lookups)],
-      ...unit.outputs.map((/** @type {any} */ { sink, file, rows, refused }) => [
-        `To ${sink}`,
-        [count(rows, "row"), refused > 0 && `${grouped(refused)} of them refused`, file].filter(Boolean).join(", "),
-      ]),
-    ]),
-    unit.outcome === "failed" && button("Try again", `unit ${unit.unit}`, outcome, retry),
-  );
-}
 
 /** @param {any[]} senders */
 function sendersOf(senders) {
@@ -117,26 +43,71 @@ function sendersOf(senders) {
     "Senders and sequence gaps",
     list,
     senders.length > PAGE &&
-      h(
-        "p",
-        { class: "faint" },
-        `${count(senders.length - PAGE, "other sender")} with no more missing files than these.`,
-      ),
+      hint(`${count(senders.length - PAGE, "other sender")} with no more missing files than these.`),
+  );
+}
+
+/** @param {{ files: any[], more: boolean }} waiting */
+function waitingOf({ files, more }) {
+  const list = table(
+    [
+      ["File", (file) => file.file, "prose"],
+      ["Outcome", () => badge("waiting")],
+      ["Source", (file) => file.source],
+      ["Last changed", (file) => when(file.since)],
+      ["Bytes", (file) => grouped(file.bytes), "number"],
+    ],
+    files.sort((one, other) => one.file.localeCompare(other.file)),
+    "",
+  );
+  return [h("h3", {}, "Not read yet"), list, more && hint("More files are waiting."), h("h3", {}, "In the ledger")];
+}
+
+/**
+ * @param {string} app
+ * @param {any[]} units
+ * @param {any[]} failed
+ * @param {string} whereEmpty
+ */
+function ledgerOf(app, units, failed, whereEmpty) {
+  const unmended = new Set(failed.filter((file) => file.replaced_in === null).map(unitName));
+  // A member of an archive is mended through its archive.
+  const isOpen = (/** @type {any} */ unit) =>
+    unmended.has(unitName(unit)) || failed.some((file) => unit.file?.startsWith(`${file.file}/`));
+  const outcomeOf = (/** @type {any} */ unit) =>
+    badge(unit.outcome === "failed" && !isOpen(unit) ? "failed, nothing to mend" : unit.outcome.replace("_", " "));
+  /** @type {[string, (unit: any) => string, string][]} */
+  const books = ["Read", "Passed", "Filtered", "Rejected", "Duplicate"].map((name) => [
+    name,
+    (unit) => grouped(unit.records[name.toLowerCase()]),
+    "number",
+  ]);
+  return table(
+    [
+      ["Unit", (unit) => h("a", { href: address(app, "files", placeOf(unit)) }, unitName(unit)), "number"],
+      ["Committed", (unit) => when(unit.committed_at)],
+      ["File", (unit) => [unit.file, unit.cause && h("div", { class: "faint" }, unit.cause)], "prose"],
+      ["Outcome", outcomeOf],
+      ...books,
+    ],
+    units,
+    whereEmpty,
+    unitName,
   );
 }
 
 /**
- * @param {import("./widgets.js").Place} place
- * @returns {import("./widgets.js").Page}
+ * @param {import("./page.js").Place} place
+ * @returns {import("./page.js").Page}
  */
 export function files({ app, query }) {
-  const [list, details, gaps, outcome, wanted] = [
-    h("div"),
-    h("div"),
-    h("div"),
-    outcomeLine(),
-    Object.fromEntries(query),
-  ];
+  const details = h("div");
+  const failures = h("div", { class: "stack" });
+  const gaps = h("div");
+  const waitingList = h("div");
+  const list = h("div");
+  const outcome = new Outcome();
+  const wanted = Object.fromEntries(query);
   const fields = [
     field("File name", { name: "file", type: "search", value: wanted.file }),
     choice(
@@ -148,53 +119,33 @@ export function files({ app, query }) {
     field("Since", { name: "since", placeholder: "12h or 2026-03-01", value: wanted.since }),
     field("Until", { name: "until", value: wanted.until }),
   ];
-  const search = form(fields, "Search", (values) => {
-    location.hash = address(
-      app,
-      "files",
-      Object.fromEntries([...values].map(([name, value]) => [name, String(value).trim()])),
-    );
-  });
-  // A search may go through the whole ledger, so it is not repeated.
-  let isDue = true;
 
   async function refresh() {
-    // Do not replace the rows while one of them has the keyboard focus.
-    if (!isDue || list.contains(document.activeElement)) return;
     const file = wanted.file && !/[*?]/.test(wanted.file) ? `*${wanted.file}*` : wanted.file;
-    /** @type {[{ units: any[], next: string | null }, any[]]} */
-    const [{ units, next }, senders] = await Promise.all([
-      get(["apps", app, "files"], { ...wanted, file, limit: PAGE }),
+    const couldWait = ["outcome", "until", "unit", "before"].every((name) => !wanted[name]);
+    // A file moves from one list to the next, so in this order it is in at least one of them.
+    const waiting = couldWait
+      ? await get(["apps", app, "files", "waiting"], { file, shard: wanted.shard, limit: file ? PAGE : FEW_WAITING })
+      : { files: [] };
+    const { units, next } = await get(["apps", app, "files"], { ...wanted, file, limit: PAGE });
+    const [failed, senders] = await Promise.all([
+      get(["apps", app, "files", "failed"], { shard: wanted.shard }),
       get(["apps", app, "senders"]),
     ]);
-    isDue = query.size === 0;
-    const books = ["Read", "Passed", "Filtered", "Rejected", "Duplicate"].map(
-      (name) =>
-        /** @type {[string, (unit: any) => string, string]} */ ([
-          name,
-          (unit) => grouped(unit.records[name.toLowerCase()]),
-          "number",
-        ]),
-    );
-    const shown = table(
-      [
-        ["Unit", (unit) => h("a", { href: address(app, "files", placeOf(unit)) }, unitName(unit)), "number"],
-        ["Committed", (unit) => when(unit.committed_at)],
-        ["File", (unit) => [unit.file, unit.cause && h("div", { class: "outcome bad" }, unit.cause)], "prose"],
-        ["Outcome", (unit) => badge(unit.outcome.replace("_", " "))],
-        ...books,
-      ],
-      units,
-      "The ledger has no such unit.",
-    );
+    show(waitingList, waiting.files.length > 0 && waitingOf(waiting));
     show(
       list,
-      shown,
+      ledgerOf(app, units, failed.files, waiting.files.length > 0 ? "Nothing yet." : "The ledger has no such unit."),
       next !== null && h("p", {}, h("a", { href: address(app, "files", { ...wanted, before: next }) }, "Older units")),
+      asOf(),
     );
-    show(details, wanted.unit && units.length === 1 ? detailsOf(app, units[0], outcome) : null);
+    const unit = wanted.unit && units.length === 1 && units[0];
+    const isIts = (/** @type {any} */ file) => unitName(file) === unitName(unit);
+    show(details, unit && detailsOf(app, unit, failed.files.find(isIts)));
+    show(failures, failuresOf(app, failed, outcome));
     show(gaps, senders.length > 0 && sendersOf(senders));
   }
 
-  return { content: [details, outcome, gaps, section("Ledger", search, list)], refresh };
+  const ledger = section("Ledger", searchForm(app, "files", fields), waitingList, list);
+  return { content: [details, outcome.element, failures, gaps, ledger], refresh: paced(refresh) };
 }

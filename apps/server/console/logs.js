@@ -2,14 +2,22 @@
 
 import { get } from "./api.js";
 import { h, show } from "./dom.js";
-import { badge, field, table, when } from "./widgets.js";
+import { badge, choice, field, table } from "./widgets.js";
+import { when } from "./words.js";
 
-/** @returns {import("./widgets.js").Page} */
+/** The least severe first. */
+const LEVELS = ["INFO", "WARN", "ERROR"];
+
+/** @returns {import("./page.js").Page} */
 export function logs() {
   const list = h("div");
   const fields = [
     field("Containing", { name: "text", type: "search" }),
-    field("Only warnings and errors", { name: "troubles", type: "checkbox" }),
+    choice("Level", "level", [
+      ["INFO", "all"],
+      ["WARN", "warnings and errors"],
+      ["ERROR", "errors"],
+    ]),
     field("Hold these lines", { name: "hold", type: "checkbox" }),
   ];
   const filter = h("form", { input: draw, submit: (event) => event.preventDefault() }, fields);
@@ -18,9 +26,11 @@ export function logs() {
 
   function draw() {
     const wanted = new FormData(filter);
-    const text = String(wanted.get("text")).toLowerCase();
+    const text = String(wanted.get("text")).trim().toLowerCase();
+    const least = LEVELS.indexOf(String(wanted.get("level")));
     const chosen = lines.filter(
-      (line) => line.message.toLowerCase().includes(text) && !(wanted.has("troubles") && line.level === "INFO"),
+      ({ level, node, message }) =>
+        LEVELS.indexOf(level) >= least && `${level} ${node ?? ""}: ${message}`.toLowerCase().includes(text),
     );
     const shown = table(
       [

@@ -1,125 +1,115 @@
 // The segments: their versions, a load, and a key to try.
 
-import { call, get } from "./api.js";
+import { access, checkUnchanged, get } from "./api.js";
 import { h, show } from "./dom.js";
-import {
-  act,
-  address,
-  button,
-  choice,
-  count,
-  datum,
-  facts,
-  field,
-  form,
-  grouped,
-  outcomeLine,
-  section,
-  table,
-  when,
-} from "./widgets.js";
+import { preview, toldUndone } from "./lookup-change.js";
+import { Outcome } from "./outcome.js";
+import { address } from "./page.js";
+import { choice, datum, facts, field, form, hint, section, table } from "./widgets.js";
+import { grouped, when } from "./words.js";
+
+/** @typedef {(change: import("./lookup-change.js").Change) => Promise<import("./outcome.js").Result>} Propose */
 
 /** @type {Record<string, [string, ...string[]]>} */
 const ROUTES = { replace: ["PUT"], update: ["PATCH"], delete: ["POST", "delete"] };
 /** @type {Record<string, string>} */
 const ENCODINGS = { gz: "gzip", zst: "zstd" };
 
-/** @param {{ rows: number, keys: string[] } | undefined} undone */
-function toldUndone(undone) {
-  if (!undone) return "";
-  const named = undone.keys.slice(0, 10);
-  const more = undone.rows > named.length ? "; ..." : "";
-  return ` (undoes earlier changes to ${count(undone.rows, "row")}: ${named.join("; ")}${more})`;
-}
+/**
+ * @param {any} segment
+ * @param {Outcome} outcome
+ * @param {Propose} propose
+ */
+function uploader({ name, version, source }, outcome, propose) {
+  const chooser = field("File", { name: "file", type: "file", required: true });
+  const force = field("Even if it shrinks the segment", { name: "force", type: "checkbox" });
+  const kinds = /** @type {[string, string][]} */ ([
+    ["update", "add or overwrite"],
+    ["replace", "replace all"],
+    ["delete", "are removed"],
+  ]);
+  const query = () => ({ force: force.querySelector(":checked") !== null });
 
-/** @param {any} loaded */
-function told({ segment, version, rows, added, replaced, removed, undone, dry_run }) {
-  const changes = `${count(rows, "row")}: ${grouped(added)} added, ${grouped(replaced)} replaced, ${grouped(removed)} removed${toldUndone(undone)}.`;
-  return dry_run
-    ? `${segment} would have ${changes} Nothing has changed.`
-    : `${segment} is at version ${version}, with ${changes}`;
-}
-
-/** @param {string} segment */
-function uploader(segment) {
-  const outcome = outcomeLine();
-  const fields = [
-    field("File", { name: "file", type: "file", required: true }),
-    choice("Its rows", "kind", [
-      ["update", "add or overwrite"],
-      ["replace", "replace all"],
-      ["delete", "are removed"],
-    ]),
-    field("Only check it", { name: "dry_run", type: "checkbox" }),
-    field("Even if it shrinks the segment", { name: "force", type: "checkbox" }),
-  ];
   /** @param {FormData} values */
-  async function send(values) {
-    const [body, [method, ...route]] = [/** @type {File} */ (values.get("file")), ROUTES[String(values.get("kind"))]];
+  function load(values) {
+    const body = /** @type {File} */ (values.get("file"));
+    const [method, ...route] = ROUTES[String(values.get("kind"))];
     const headers = { "content-encoding": ENCODINGS[body.name.split(".").pop()?.toLowerCase() ?? ""] ?? "identity" };
-    return told(
-      await call(
-        method,
-        ["lookups", segment, ...route],
-        { dry_run: values.has("dry_run"), force: values.has("force") },
-        { body, headers },
-      ),
-    );
+    const check = () =>
+      checkUnchanged(body).catch((error) => {
+        // Otherwise the browser would not notice that the same file is chosen again.
+        /** @type {HTMLInputElement} */ (chooser.querySelector("input")).value = "";
+        throw error;
+      });
+    return propose({ method, route, query: query(), body, headers, check });
   }
+
+  const fields = [chooser, choice("Its rows", "kind", kinds, version === 0 ? "replace" : "update"), force];
+  const upload = form(fields, "Load", (values, submit) => outcome.run(submit, () => load(values)));
+  // A preview is of the file and the choices that it was made with.
+  upload.addEventListener("change", () => outcome.say(null));
+  const refresh = () => propose({ method: "POST", route: ["refresh"], query: query() });
   return section(
-    "Upload",
-    form(fields, "Load", (values, submit) => act(submit, outcome, () => send(values))),
-    outcome,
+    `Load ${name}`,
+    hint("You see what would change before anything does."),
+    upload,
+    source && outcome.button(`Load from its ${source}`, "", refresh),
+    outcome.element,
   );
 }
 
 /**
  * @param {string} segment
  * @param {{ name: string, key: string[], dated: boolean }} store
+ * @param {() => number} currentVersion
  */
-function prober(segment, { name, key, dated }) {
-  const outcome = h("div", { role: "status" });
+function prober(segment, { name, key, dated }, currentVersion) {
+  const outcome = new Outcome();
   const fields = [
     key.map((part) => field(part, { name: "key" })),
     dated && field("Valid at", { name: "at", placeholder: "now" }),
   ];
-  /** @param {FormData} asked */
+
+  /**
+   * @param {FormData} asked
+   * @returns {Promise<import("./outcome.js").Result>}
+   */
   async function find(asked) {
-    const { version, values } = await get(["lookups", segment, name], {
-      key: asked.getAll("key").map(String),
-      at: asked.get("at")?.toString(),
-    });
-    return h(
-      "div",
-      {},
-      `Found in version ${version}.`,
-      facts(
-        "facts",
-        Object.entries(values).map(([field, value]) => [field, datum(value)]),
-      ),
+    const typed = asked.getAll("key").map(String);
+    const ask = (/** @type {string[]} */ key) =>
+      get(["lookups", segment, name], { key, at: asked.get("at")?.toString() });
+    const versionThen = currentVersion();
+    // A key may really have spaces around it, but more likely they came with pasting it.
+    const found = await ask(typed)
+      .catch(() => ask(typed.map((part) => part.trim())))
+      .catch((error) => (error.status === 404 ? error : Promise.reject(error)));
+    if (found instanceof Error)
+      return { tone: "warn", text: found.message, holds: () => currentVersion() === versionThen };
+    const values = facts(
+      "facts",
+      Object.entries(found.values).map(([field, value]) => [field, datum(value)]),
     );
+    return { text: [`Found in version ${found.version}.`, values], holds: () => currentVersion() <= found.version };
   }
+
   return section(
     `Try a key in ${name}`,
-    form(fields, "Look up", (values, submit) => act(submit, outcome, () => find(values))),
-    outcome,
+    form(fields, "Look up", (values, submit) => outcome.run(submit, () => find(values))),
+    outcome.element,
   );
 }
 
 /**
  * @param {any} segment
- * @param {Element} outcome
+ * @param {Outcome} outcome
+ * @param {Propose} propose
  */
-function versionsOf({ name, version: current, history }, outcome) {
-  /** @param {number} to */
-  async function rollBack(to) {
-    if (!confirm(`Go back to the rows of version ${to} of ${name}? Every later unit will see them.`)) return null;
-    return told(await call("POST", ["lookups", name, "rollback"], { to }, { headers: { "if-match": `"${current}"` } }));
-  }
+function versionsOf({ version: current, history }, outcome, propose) {
   /** @param {any} past */
   function action({ version, kept }) {
     if (version === current) return "in use";
-    return kept && button("Roll back", `from ${current} to version ${version}`, outcome, () => rollBack(version));
+    const rollBack = () => propose({ method: "POST", route: ["rollback"], query: { to: version } });
+    return kept && outcome.button("Roll back", `to version ${version}`, rollBack);
   }
   return table(
     [
@@ -130,7 +120,7 @@ function versionsOf({ name, version: current, history }, outcome) {
       ["Added", (past) => grouped(past.added), "number"],
       ["Replaced", (past) => grouped(past.replaced), "number"],
       ["Removed", (past) => grouped(past.removed), "number"],
-      ["Action", action],
+      ["", action],
     ],
     /** @type {any[]} */ (history).sort((one, other) => other.version - one.version),
     "This segment has not been loaded yet. Upload a file with all of its rows.",
@@ -138,16 +128,26 @@ function versionsOf({ name, version: current, history }, outcome) {
 }
 
 /**
- * @param {import("./widgets.js").Place} place
- * @returns {import("./widgets.js").Page}
+ * @param {import("./page.js").Place} place
+ * @returns {import("./page.js").Page}
  */
 export function lookups({ app, query }) {
-  const [list, tools, versions, outcome] = [h("div"), h("div", { class: "pair" }), h("div"), outcomeLine()];
+  const list = h("div");
+  const versions = h("div");
+  const tools = h("div", { class: "stack" });
+  const loadOutcome = new Outcome();
+  const rollbackOutcome = new Outcome();
+  /** @type {any} */
+  let chosen;
+  const currentVersion = () => chosen?.version ?? 0;
+  /** @type {(outcome: Outcome) => Propose} */
+  const proposer = (outcome) => (change) => preview(chosen.name, change, outcome, currentVersion);
 
   async function refresh() {
     /** @type {any[]} */
     const segments = await get(["lookups"]);
-    const chosen = segments.find((segment) => segment.name === query.get("segment")) ?? segments[0];
+    const name = query.get("segment") ?? segments[0]?.name;
+    chosen = segments.find((segment) => segment.name === name);
     /** @type {(segment: any, what: string) => string} */
     const ofStores = (segment, what) =>
       grouped(segment.stores.reduce((/** @type {number} */ sum, /** @type {any} */ store) => sum + store[what], 0));
@@ -179,15 +179,15 @@ export function lookups({ app, query }) {
       segments,
       "No app of this server has lookups.",
     );
-    show(list, shown);
-    if (!chosen) return;
-    if (!tools.hasChildNodes())
-      tools.append(
-        uploader(chosen.name),
-        ...chosen.stores.map((/** @type {any} */ store) => prober(chosen.name, store)),
-      );
-    show(versions, section(`Versions of ${chosen.name}`, versionsOf(await get(["lookups", chosen.name]), outcome)));
+    show(list, shown, name && !chosen && hint(`This server has no segment ${name}.`));
+    if (!chosen) return show(versions);
+    if (!tools.hasChildNodes()) {
+      const probers = chosen.stores.map((/** @type {any} */ store) => prober(name, store, currentVersion));
+      show(tools, access.may_change && uploader(chosen, loadOutcome, proposer(loadOutcome)), probers);
+    }
+    const history = versionsOf(await get(["lookups", name]), rollbackOutcome, proposer(rollbackOutcome));
+    show(versions, section(`Versions of ${name}`, history));
   }
 
-  return { content: [section("Segments", list), versions, outcome, tools], refresh };
+  return { content: [section("Segments", list), tools, versions, rollbackOutcome.element], refresh };
 }

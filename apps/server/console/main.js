@@ -2,139 +2,182 @@
 
 import { actors } from "./actors.js";
 import { aggregates } from "./aggregates.js";
-import { get, hasToken, Refusal, setToken } from "./api.js";
+import { access, get, hasToken, Refusal, setToken } from "./api.js";
 import { cluster } from "./cluster.js";
+import { Contact } from "./contact.js";
+import { corrections } from "./corrections.js";
 import { h, show } from "./dom.js";
 import { files } from "./files.js";
 import { logs } from "./logs.js";
 import { lookups } from "./lookups.js";
+import { reviewOutcomes } from "./outcome.js";
 import { overview } from "./overview.js";
+import { address } from "./page.js";
+import { reconciliation } from "./reconciliation.js";
 import { rejects } from "./rejects.js";
+import { signIn } from "./sign-in.js";
 import { streams } from "./streams.js";
-import { address, badge, field, form, section } from "./widgets.js";
+import { studio } from "./studio/entrance.js";
+import { trace } from "./trace.js";
+import { badge, hint } from "./widgets.js";
+import { capitalised } from "./words.js";
 
 const PERIOD_MS = 2000;
 const THEME = "millrace-theme";
-/** @type {Record<string, (place: import("./widgets.js").Place) => import("./widgets.js").Page>} */
-const PAGES = { overview, streams, actors, files, rejects, lookups, aggregates, logs };
+/** What the address calls the app of a server that has none yet. */
+const FIRST_APP = "new";
+
+/** @typedef {(place: import("./page.js").Place) => import("./page.js").Page} PageMaker */
+
+/** @returns {Record<string, PageMaker>} */
+function pages() {
+  if (access.is_blank) return { studio, logs };
+  const everywhere = { overview, streams, actors, files, rejects, lookups, aggregates, logs };
+  return access.is_cluster ? { ...everywhere, cluster } : { ...everywhere, trace, reconciliation, corrections, studio };
+}
 
 const element = (/** @type {string} */ selector) => /** @type {HTMLElement} */ (document.querySelector(selector));
-const capitalised = (/** @type {string} */ word) => word[0].toUpperCase() + word.slice(1);
 
-/** @type {{ hash: string, error: HTMLElement, refresh?: () => Promise<void> } | null} */
-let open = null;
-let isAskingForToken = false;
-/** @type {boolean | undefined} */
-let isCluster;
-
-/** @param {any[]} apps */
-function placeOf(apps) {
-  const [, app, page, search] = /^#\/([^/]*)\/([^?]*)\??(.*)$/.exec(location.hash) ?? [];
-  const usual = apps.find((known) => known.state !== "running") ?? apps[0];
-  const status = apps.find((known) => known.name === app) ?? usual;
-  return {
-    app: String(status.name),
-    page: Object.hasOwn(PAGES, page) ? page : "overview",
-    query: new URLSearchParams(search),
-    state: status.state,
+/**
+ * Runs the work one time after the other, so that a slow answer never overwrites a later one.
+ * @param {(isForced: boolean) => Promise<void>} work
+ */
+function inTurn(work) {
+  let isBusy = false;
+  let isDueAgain = false;
+  return async function run(/** @type {boolean} */ isForced) {
+    isDueAgain = isBusy && (isDueAgain || isForced);
+    if (isBusy) return;
+    isBusy = true;
+    await work(isForced);
+    isBusy = false;
+    if (isDueAgain) run(true);
   };
 }
 
-/** @param {any[]} apps */
-function openPage(apps) {
-  const { app, page, query, state } = placeOf(apps);
-  const appLinks = apps.map(({ name, state }) =>
-    h("a", { href: address(name, page), "aria-current": name === app && "true" }, name, " ", badge(state)),
+/** @type {{ key: string, refresh: (isForced: boolean) => unknown } | null} */
+let open = null;
+let isAskingForToken = false;
+/** The server's last list of apps, and when it was asked for. */
+let known = { apps: /** @type {any[]} */ ([]), askedAt: 0 };
+
+function place() {
+  const [, wantedApp, wantedPage, search] = /^#\/([^/]*)\/?([^?]*)\??(.*)$/.exec(location.hash) ?? [];
+  const usual = known.apps.find(({ state }) => state !== "running") ?? known.apps[0];
+  const usualPage = Object.keys(pages())[0];
+  const query = new URLSearchParams(search);
+  if (access.is_blank) return { app: FIRST_APP, page: wantedPage in pages() ? wantedPage : usualPage, query };
+  const isFirst = wantedApp === FIRST_APP && known.apps.length === 1;
+  return { app: wantedApp && !isFirst ? wantedApp : String(usual.name), page: wantedPage || usualPage, query };
+}
+
+const statusOf = (/** @type {string} */ app) => known.apps.find(({ name }) => name === app);
+
+function showHeader(isKnown = true) {
+  if (known.askedAt === 0) return;
+  const { app, page } = place();
+  const linkedPage = Object.hasOwn(pages(), page) ? page : "";
+  const appLinks = known.apps.map(({ name, state }) =>
+    h(
+      "a",
+      { href: address(name, linkedPage), "aria-current": name === app && "true" },
+      name,
+      " ",
+      badge(isKnown ? state : "unknown"),
+    ),
   );
   show(element("#apps"), h("nav", { "aria-label": "Apps" }, appLinks));
-  const pageLinks = Object.keys(PAGES).map((name) =>
+  const pageLinks = Object.keys(pages()).map((name) =>
     h("a", { href: address(app, name), "aria-current": name === page && "page" }, capitalised(name)),
   );
   show(element("header > nav"), pageLinks);
+  show(element("#rights"), !access.may_change && "Read only");
+  element("#sign-out").hidden = !hasToken();
+  const state = isKnown ? (statusOf(app)?.state ?? "running") : "unknown";
   document.title = `${state === "running" ? "" : `(${state}) `}${capitalised(page)} of ${app} - Millrace`;
-  if (open?.hash === location.hash) return open;
+}
+
+/**
+ * @param {string} app
+ * @param {string} page
+ * @returns {PageMaker}
+ */
+function pageFor(app, page) {
+  const missing = (/** @type {string} */ text) => () => ({ content: [h("p", { role: "alert" }, text)] });
+  if (!access.is_blank && !statusOf(app))
+    return missing(`This server has no app ${app}. Its apps are: ${known.apps.map(({ name }) => name).join(", ")}.`);
+  return Object.hasOwn(pages(), page) ? pages()[page] : missing(`This server has no page ${page}.`);
+}
+
+function openPage() {
+  const { app, page, query } = place();
   history.replaceState(null, "", address(app, page, Object.fromEntries(query)));
-  const [main, error, { content, refresh }] = [
-    element("main"),
-    h("p", { role: "alert", class: "outcome bad" }),
-    PAGES[page]({ app, query }),
-  ];
+  const key = JSON.stringify([location.hash, access, Boolean(statusOf(app))]);
+  if (open?.key === key) return open;
+  const { content, refresh } = pageFor(app, page)({ app, query });
+  const notice = h("div", {}, refresh && hint("Asking the server…"));
+  const main = element("main");
   const hadFocus = main.contains(document.activeElement);
   main.replaceChildren();
-  show(main, h("h1", {}, capitalised(page)), error, content);
+  show(main, h("h1", {}, capitalised(page)), notice, content);
   if (hadFocus) main.focus();
-  open = { hash: location.hash, error, refresh };
+  const refreshPage = async (/** @type {boolean} */ isForced) => {
+    const { askedAt } = known;
+    const status = statusOf(app);
+    try {
+      await refresh?.({ status, isForced });
+      show(notice);
+      await reviewOutcomes(status, askedAt);
+    } catch (error) {
+      show(notice, h("p", { role: "alert", class: "outcome bad" }, /** @type {Error} */ (error).message));
+    }
+  };
+  open = { key, refresh: inTurn(refreshPage) };
   return open;
 }
 
-/** @param {boolean} wasWrong */
-function askForToken(wasWrong) {
-  const input = field("Token", {
-    name: "token",
-    type: "password",
-    required: true,
-    pattern: "[ -~]+",
-    autocomplete: "current-password",
-  });
-  const login = form([input], "Sign in", (values) => {
-    setToken(String(values.get("token")).trim());
+function askForToken() {
+  const form = signIn(hasToken(), (token) => {
+    setToken(token);
     isAskingForToken = false;
-    update();
+    update(true);
   });
-  [open, isAskingForToken] = [null, true];
+  open = null;
+  known = { apps: [], askedAt: 0 };
+  isAskingForToken = true;
   setToken(null);
+  contact.clear();
+  document.title = "Sign in - Millrace";
   element("#sign-out").hidden = true;
-  for (const links of ["#apps", "header > nav"]) show(element(links));
-  const help = wasWrong
-    ? h("p", { role: "alert", class: "outcome bad" }, "The server does not accept that token.")
-    : "";
-  element("main").replaceChildren(
-    section(
-      "Sign in",
-      h("p", {}, "Give the server's MILLRACE_TOKEN, or its MILLRACE_READ_TOKEN for read-only access."),
-      login,
-      help,
-    ),
-  );
-  input.querySelector("input")?.focus();
+  for (const part of ["#apps", "#rights", "header > nav"]) show(element(part));
+  element("main").replaceChildren(form);
+  form.querySelector("input")?.focus();
 }
 
-/** @param {string} text */
-function setOffline(text) {
-  show(element("#offline"), text || null);
-  document.body.classList.toggle("stale", text !== "");
+const contact = new Contact(element("#offline"), () => showHeader(false));
+
+async function askForApps() {
+  const askedAt = performance.now();
+  const abilities = await get(["access"]);
+  known = { apps: abilities.is_blank ? [] : await get(["apps"]), askedAt };
+  Object.assign(access, abilities);
 }
 
-async function refreshAll() {
-  /** @type {typeof open} */
-  let page = null;
+/** It does not wait for the page, so that a slow question is not taken for a dead server. */
+const update = inTurn(async (isForced) => {
+  if (isAskingForToken) return;
   try {
-    isCluster ??= (await get(["cluster"])) !== null;
-    if (isCluster) PAGES.cluster = cluster;
-    page = openPage(await get(["apps"]));
-    setOffline("");
-    element("#sign-out").hidden = !hasToken();
-    await page.refresh?.();
-    show(page.error);
+    await contact.expect(askForApps());
   } catch (error) {
-    if (!(error instanceof Refusal)) setOffline("The server does not answer. What is shown may be out of date.");
-    else if (error.status === 401 || (error.status === 403 && hasToken())) askForToken(hasToken());
-    else if (page) show(page.error, error.message);
-    else setOffline(error.message);
+    if (!(error instanceof Refusal)) contact.lose();
+    else if (error.status === 401 || (error.status === 403 && hasToken())) askForToken();
+    else contact.lose(`${capitalised(error.message)}.`);
+    return;
   }
-}
-
-let [isUpdating, isDueAgain] = [false, false];
-
-/** Runs one refresh at a time, so that a slow answer never overwrites a later one. */
-async function update() {
-  isDueAgain = isUpdating;
-  if (isUpdating || isAskingForToken) return;
-  isUpdating = true;
-  await refreshAll();
-  isUpdating = false;
-  if (isDueAgain) update();
-}
+  const page = openPage();
+  showHeader();
+  page.refresh(isForced);
+});
 
 const theme = /** @type {HTMLSelectElement} */ (element("#theme"));
 theme.value = localStorage.getItem(THEME) ?? "system";
@@ -145,12 +188,12 @@ theme.addEventListener("change", () => {
 });
 
 element("#sign-out").addEventListener("click", () => {
-  setToken(null);
+  sessionStorage.clear();
   // So that no answer which is under way can show up afterwards.
   location.reload();
 });
 
-for (const event of ["hashchange", "acted"]) addEventListener(event, update);
-document.addEventListener("visibilitychange", update);
-setInterval(() => document.hidden || isUpdating || update(), PERIOD_MS);
-update();
+for (const event of ["hashchange", "refresh"]) addEventListener(event, () => update(true));
+document.addEventListener("visibilitychange", () => update(false));
+setInterval(() => document.hidden || update(false), PERIOD_MS);
+update(true);

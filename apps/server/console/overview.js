@@ -1,23 +1,15 @@
 // An app's overview: what is wrong, its books, its actors and its last hour.
 
-import { call, get } from "./api.js";
+import { get } from "./api.js";
 import { chart } from "./chart.js";
+import { controls } from "./controls.js";
 import { h, show } from "./dom.js";
+import { address, paced, Rates, refreshNow } from "./page.js";
 import { troublesOf } from "./troubles.js";
-import {
-  address,
-  badge,
-  booksOfSteps,
-  button,
-  choice,
-  facts,
-  grouped,
-  healthOf,
-  outcomeLine,
-  Rates,
-  section,
-  toneOf,
-} from "./widgets.js";
+import { badge, choice, facts, healthOf, section, toneOf } from "./widgets.js";
+import { booksOfSteps, grouped } from "./words.js";
+
+const SLOW_MS = 1000;
 
 /** @type {Record<string, string>} */
 const ROLES = {
@@ -47,8 +39,8 @@ function combined(actors) {
 }
 
 /**
- * @param {import("./widgets.js").Place} place
- * @returns {import("./widgets.js").Page}
+ * @param {import("./page.js").Place} place
+ * @returns {import("./page.js").Page}
  */
 export function overview({ app }) {
   const [troubles, books, flow] = [
@@ -56,7 +48,8 @@ export function overview({ app }) {
     h("div"),
     h("div", { class: "scroll" }),
   ];
-  const [throughput, backlog, actions, outcome] = [h("div"), h("div"), h("div", { class: "actions" }), outcomeLine()];
+  const throughput = h("div");
+  const backlog = h("div");
   const rates = new Rates();
   const period = choice("Charts of the last", "minutes", [
     ["60", "hour"],
@@ -64,11 +57,16 @@ export function overview({ app }) {
     ["2", "2 minutes"],
   ]);
   period.className = "inline";
-  period.addEventListener("change", () => dispatchEvent(new Event("acted")));
+  period.addEventListener("change", refreshNow);
 
-  /** @type {(label: string, verb: string) => HTMLElement} */
-  const order = (label, verb) =>
-    button(label, app, outcome, async () => `The app is ${(await call("POST", ["apps", app, verb])).state}.`);
+  /** What still waits for an operator. Each is null while it is not known. */
+  const open = { failed: /** @type {any[] | null} */ (null), rejects: /** @type {any} */ (null) };
+  const askForFailed = paced(async () => {
+    open.failed = (await get(["apps", app, "files", "failed"]).catch(() => null))?.files ?? null;
+  });
+  const askForRejects = paced(async () => {
+    open.rejects = await get(["apps", app, "rejects"]).catch(() => null);
+  });
 
   /** @param {any} actor */
   function node(actor) {
@@ -107,19 +105,31 @@ export function overview({ app }) {
     );
   }
 
-  async function refresh() {
-    const routes = [["apps", app], ["actors"], ["lookups"], ["cluster"]];
-    const [status, actors, segments, cluster] = await Promise.all(routes.map((route) => get(route)));
+  /** @param {import("./page.js").Moment} moment */
+  async function refresh(moment) {
+    const { status } = moment;
+    const routes = [["actors"], ["lookups"], ["cluster"]];
+    const [actors, segments, cluster] = await Promise.all(routes.map((route) => get(route)));
     // While no shard runs, there is no graph and no history. The list of problems says why.
     const isDown = cluster?.shards.every((/** @type {any} */ shard) => shard.app !== app || shard.cause);
-    const [{ stages }, history] = isDown
-      ? [{ stages: [] }, []]
+    const [{ stages, holds_rejects, segments: used }, history] = isDown
+      ? [{ stages: [], segments: [] }, []]
       : await Promise.all([get(["apps", app, "graph"]), get(["apps", app, "history"])]);
     /** @type {(names: string[]) => any[]} */
     const named = (names) => actors.filter((/** @type {any} */ actor) => names.includes(actor.name.split("@")[0]));
     const own = named(["lookup-manager", ...stages.flatMap((/** @type {any} */ stage) => stage.actors)]);
-    const items = troublesOf(status, own, segments, history, cluster).map(({ tone, text, page, query }) =>
-      h("li", { class: tone }, text, " ", page && h("a", { href: address(app, page, query) }, `See ${page}`)),
+    const ownSegments = segments.filter((/** @type {any} */ segment) => used.includes(segment.name));
+    // These may have to read a lot, and must not hold up the rest of the page.
+    const asked = [
+      status.files.failed > 0 && askForFailed(moment),
+      holds_rejects &&
+        troublesOf({ app: status, history }).some(({ page }) => page === "rejects") &&
+        askForRejects(moment),
+    ];
+    await Promise.race([Promise.all(asked), new Promise((resolve) => setTimeout(resolve, SLOW_MS))]);
+    const items = troublesOf({ app: status, actors: own, segments: ownSegments, history, cluster, ...open }).map(
+      ({ tone, text, page, query }) =>
+        h("li", { class: tone }, text, " ", page && h("a", { href: address(app, page, query) }, `See ${page}`)),
     );
     show(
       troubles,
@@ -132,7 +142,7 @@ export function overview({ app }) {
     if (status.partial > 0) totals.push(["Passed only in part", status.partial]);
     if (status.given_up > 0) totals.push(["Rejects given up", status.given_up]);
     if (status.replayed.passed > 0) totals.push(["Passed in a replay", status.replayed.passed]);
-    const figures = [...totals, ["Files committed", status.files.committed], ["Files failed", status.files.failed]];
+    const figures = [...totals, ["Files committed", status.files.committed], ["File failures", status.files.failed]];
     show(
       books,
       facts(
@@ -140,11 +150,6 @@ export function overview({ app }) {
         figures.map(([name, number]) => [name, grouped(number)]),
       ),
       facts("facts", booksOfSteps(status.steps)),
-    );
-    show(
-      actions,
-      status.state === "paused" ? order("Resume", "resume") : order("Pause", "pause"),
-      order("Reload", "reload"),
     );
     const columns = stages.map((/** @type {any} */ stage) =>
       h("div", { class: "stage" }, h("h3", {}, ROLES[stage.role]), combined(named(stage.actors)).map(node)),
@@ -160,14 +165,7 @@ export function overview({ app }) {
     section("Backlog, in files", backlog),
   );
   return {
-    content: [
-      troubles,
-      section("Books", books),
-      section("Dataflow", flow),
-      charts,
-      period,
-      section("Control", actions, outcome),
-    ],
+    content: [controls(app), troubles, section("Books", books), section("Dataflow", flow), charts, period],
     refresh,
   };
 }

@@ -1,14 +1,10 @@
 // What the pages are made of.
 
-import { h, show } from "./dom.js";
+import { h } from "./dom.js";
+import { address, go } from "./page.js";
+import { timeOfDay } from "./words.js";
 
 /** @typedef {import("./dom.js").Child} Child */
-/**
- * What a page is told: the app, and the rest of its address.
- * @typedef {{ app: string, query: URLSearchParams }} Place
- * What a page returns: its content, and a function that refreshes the content.
- * @typedef {{ content: Child[], refresh?: () => Promise<void> }} Page
- */
 
 /** @type {Record<string, string>} */
 const TONES = {
@@ -31,59 +27,26 @@ const TONES = {
   ERROR: "bad",
 };
 
-/** @param {number} number */
-export const grouped = (number) => Math.round(number).toLocaleString("en-US");
-
-/** @param {number} number */
-export const brief = (number) => number.toLocaleString("en-US", { notation: "compact", maximumSignificantDigits: 3 });
-
-/**
- * @param {number} number
- * @param {string} noun
- */
-export const count = (number, noun) => `${grouped(number)} ${noun}${number === 1 ? "" : "s"}`;
-
-/**
- * In UTC, as the log and the output have it.
- * @param {string | null} time
- */
-export const when = (time) => time && `${time.slice(0, 10)} ${time.slice(11, 19)}Z`;
-
-/** @param {number} seconds */
-export function span(seconds) {
-  if (seconds < 120) return count(seconds, "second");
-  return seconds < 7200 ? count(Math.floor(seconds / 60), "minute") : count(Math.floor(seconds / 3600), "hour");
-}
-
 /** @param {string} word */
 export const toneOf = (word) => TONES[word] ?? "";
 
 /** @param {string} word */
 export const badge = (word) => h("span", { class: `badge ${toneOf(word)}` }, word);
 
-/** @param {{ state: string, stalled: boolean }} actor */
-export const healthOf = (actor) => (actor.stalled ? "stalled" : actor.state);
-
-/** @typedef {{ unit: number | string, shard?: string | null }} Unit In a cluster, each shard numbers its own. */
-
-/** @param {Unit} unit */
-export const placeOf = ({ unit, shard }) => ({ unit: String(unit), shard: shard ?? "" });
-
-/** @param {Unit} unit */
-export const unitName = ({ unit, shard }) => (shard ? `${shard} ${unit}` : String(unit));
+/** @param {{ state: string, stalled: boolean, waits_for?: string | null }} actor */
+export function healthOf({ state, stalled, waits_for }) {
+  if (stalled) return "stalled";
+  return waits_for ? "waiting" : state;
+}
 
 /** @param {unknown} value of a record */
 export const datum = (value) => (value === null ? h("span", { class: "faint" }, "NULL") : String(value));
 
-/**
- * @param {string} app
- * @param {string} page
- * @param {Record<string, string>} query
- */
-export function address(app, page, query = {}) {
-  const search = new URLSearchParams(Object.entries(query).filter(([, value]) => value !== ""));
-  return `#/${app}/${page}${search.size > 0 ? `?${search}` : ""}`;
-}
+/** @param {...(Child | Child[])} children */
+export const hint = (...children) => h("p", { class: "faint" }, ...children);
+
+/** For an answer that is not repeated at each refresh. */
+export const asOf = () => hint(`As of ${timeOfDay()}.`);
 
 /**
  * @param {string} title
@@ -97,9 +60,10 @@ export const section = (title, ...children) => h("section", {}, h("h2", {}, titl
  * @param {[string, (row: Row) => Child | Child[], string?][]} columns
  * @param {Row[]} rows
  * @param {string} whereEmpty
+ * @param {(row: any) => string} [keyOf] keeps a row's links and buttons under the focus when other rows come
  */
-export function table(columns, rows, whereEmpty) {
-  if (rows.length === 0) return h("p", { class: "faint" }, whereEmpty);
+export function table(columns, rows, whereEmpty, keyOf) {
+  if (rows.length === 0) return hint(whereEmpty);
   const head = h(
     "tr",
     {},
@@ -108,11 +72,16 @@ export function table(columns, rows, whereEmpty) {
   const body = rows.map((row) =>
     h(
       "tr",
-      {},
-      columns.map(([, cell, kind]) => h("td", { class: kind }, cell(row))),
+      { "data-key": keyOf?.(row) },
+      columns.map(([heading, cell, kind]) => h("td", { class: kind, "data-heading": heading }, cell(row))),
     ),
   );
-  return h("div", { class: "scroll" }, h("table", {}, h("thead", {}, head), h("tbody", {}, body)));
+  const hasProse = columns.some(([, , kind]) => kind === "prose");
+  return h(
+    "div",
+    { class: hasProse ? "scroll cards" : "scroll" },
+    h("table", {}, h("thead", {}, head), h("tbody", {}, body)),
+  );
 }
 
 /**
@@ -127,75 +96,35 @@ export function facts(kind, entries) {
   return h("dl", { class: kind }, kind === "figures" ? pairs.map((pair) => h("div", {}, pair)) : pairs.flat());
 }
 
-/** @param {Record<string, number>} books */
-export function booksOf({ read, passed, filtered, rejected, duplicate }, partial = 0, verb = "read") {
-  const parts = Object.entries({ passed, filtered, rejected, duplicate }).map(
-    ([name, number]) => `${grouped(number)} ${name}`,
-  );
-  if (partial > 0) parts[0] += ` (${grouped(partial)} only in part)`;
-  return `${grouped(read)} ${verb} = ${parts.join(" + ")}`;
-}
-
 /**
- * A label and the books of each step that has emitted rows.
- * @param {Record<string, any>} steps
- * @returns {[string, string][]}
+ * A stream's rows. The fields that its step has computed come first, where they are seen without scrolling.
+ * @param {{ fields: { name: string, type: string }[], rows: any[] }} sample
+ * @param {string[]} computed
+ * @param {(row: any) => Child} origin
+ * @param {string} whereEmpty
  */
-export function booksOfSteps(steps) {
-  return Object.entries(steps)
-    .filter(([, { rows }]) => rows.read > 0)
-    .map(([step, { rows, partial, incomplete }]) => [
-      `Rows of ${step}`,
-      booksOf(rows, partial, "emitted") + (incomplete > 0 ? `; ${grouped(incomplete)} incomplete` : ""),
-    ]);
-}
-
-/** The element that shows an action's result. A screen reader announces it. */
-export const outcomeLine = () => h("p", { role: "status", class: "outcome" });
-
-/**
- * Runs an action unless its control is still busy, and shows what it answers or why it has failed.
- * @param {Element} control
- * @param {Element} outcome
- * @param {() => Promise<Child>} action
- */
-export async function act(control, outcome, action) {
-  if (control.ariaDisabled === "true") return;
-  control.ariaDisabled = "true";
-  show(outcome);
-  try {
-    show(outcome, await action());
-    outcome.className = "outcome good";
-  } catch (error) {
-    const isUnanswered = error instanceof TypeError;
-    show(
-      outcome,
-      isUnanswered
-        ? "The server has not answered, so this may or may not have been done."
-        : /** @type {Error} */ (error).message,
-    );
-    outcome.className = "outcome bad";
-  }
-  control.ariaDisabled = null;
-  dispatchEvent(new Event("acted"));
+export function rowsTable({ fields, rows }, computed, origin, whereEmpty) {
+  // A step that computes most of its fields, as an aggregate does, has put them into a good order itself.
+  const hasFew = computed.length <= fields.length / 2;
+  const isNew = (/** @type {string} */ name) => hasFew && computed.includes(name);
+  /** @type {[string, (row: any) => Child, string][]} */
+  const columns = fields.map(({ name, type }, at) => [
+    name,
+    (row) => datum(row.values[at]),
+    `${/^(int|float|decimal)/.test(type) ? "number" : ""} ${isNew(name) ? "new" : ""}`,
+  ]);
+  columns.sort(([one], [other]) => Number(isNew(other)) - Number(isNew(one)));
+  return table([["From", origin], ...columns], rows, whereEmpty);
 }
 
 /**
+ * A button that changes nothing on the server.
  * @param {string} label
- * @param {string} subject what it acts on, for those who cannot see its row
- * @param {Element} outcome
- * @param {() => Promise<Child>} action
+ * @param {() => unknown} click
+ * @param {import("./dom.js").Attributes} attributes
  */
-export function button(label, subject, outcome, action) {
-  const name = `${label} ${subject}`;
-  /** @type {HTMLButtonElement} */
-  const element = h(
-    "button",
-    { type: "button", "aria-label": name, "data-key": name, click: () => act(element, outcome, action) },
-    label,
-  );
-  return element;
-}
+export const plainButton = (label, click, attributes = {}) =>
+  h("button", { type: "button", "data-key": label, click, ...attributes }, label);
 
 /**
  * @param {string} label
@@ -240,21 +169,19 @@ export function form(fields, label, send) {
   return element;
 }
 
-/** Works out a rate from a total that is read again and again. Files make totals jump, so it looks back a while. */
-export class Rates {
-  static WINDOW_MS = 10_000;
-  /** @type {Map<string, [number, number][]>} */
-  #readings = new Map();
-
-  /**
-   * Per second, as text.
-   * @param {string} name
-   * @param {number} total
-   */
-  of(name, total) {
-    const now = performance.now();
-    const earlier = (this.#readings.get(name) ?? []).filter(([at, its]) => now - at <= Rates.WINDOW_MS && its <= total);
-    this.#readings.set(name, [...earlier, [now, total]]);
-    return earlier.length === 0 ? "…/s" : `${brief(((total - earlier[0][1]) * 1000) / (now - earlier[0][0]))}/s`;
-  }
+/**
+ * A form whose values go into the page's address.
+ * @param {string} app
+ * @param {string} page
+ * @param {(Child | Child[])[]} fields
+ * @param {Record<string, string>} kept the parts of the address that stay
+ */
+export function searchForm(app, page, fields, kept = {}, label = "Search") {
+  return form(fields, label, (values) => go(address(app, page, { ...kept, ...textsOf(values) })));
 }
+
+/**
+ * A form's values, without the spaces that come along when text is pasted.
+ * @param {FormData} values
+ */
+export const textsOf = (values) => Object.fromEntries([...values].map(([name, value]) => [name, String(value).trim()]));

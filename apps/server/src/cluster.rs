@@ -14,6 +14,7 @@ use crate::client::{Client, json};
 use crate::failure::{Failure, say};
 use crate::logging::{self, LogFormat};
 use crate::run::{self, StoppedServer};
+use crate::serving::{Phase, Serving};
 use crate::signals::Signals;
 use crate::table::{ColumnSpec, print_with_notes, text, visible};
 
@@ -108,7 +109,7 @@ pub(crate) fn run_node(
         let signals = Signals::listen()?;
         let node = Node::open(apps, state, mode, &cluster, member)?;
         let _ended = StoppedServer(node.server().clone());
-        let listening = api.listen(node.server().clone(), Some(node.clone()))?;
+        let listening = api.listen(Serving::new(Phase::Up(node.server().clone())), Some(node.clone()), None)?;
         let watched = node.clone();
         crate::systemd::report(move || watched.stalled());
         let reload = || {

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::io::Write;
 
-use millrace_runtime::StartError;
+use millrace_runtime::{AppError, StartError};
 
 #[derive(Debug)]
 pub(crate) enum Failure {
@@ -40,6 +40,12 @@ impl Failure {
             let _ = writeln!(std::io::stderr(), "{}", escape_controls(format_args!("{mistakes}millrace: {message}")));
         }
         status
+    }
+}
+
+impl From<AppError> for Failure {
+    fn from(error: AppError) -> Self {
+        Self::Mistakes(error.to_string())
     }
 }
 

@@ -10,9 +10,11 @@ mod client;
 mod cluster;
 mod connectors;
 mod demo;
+mod editable;
 mod examples;
 mod failure;
 mod inspect;
+mod jobs;
 mod logging;
 mod lookup;
 mod progress;
@@ -22,8 +24,10 @@ mod reprocess;
 mod rerun;
 mod restore;
 mod run;
+mod serving;
 mod signals;
 mod status;
+mod studio;
 mod summary;
 mod systemd;
 mod table;
@@ -73,6 +77,7 @@ pub fn main() -> ! {
         Command::Rejects(options) => rejects::rejects(&options),
         Command::Trace(options) => trace::trace(&options),
         Command::Demo(options) => demo::run(&options),
+        Command::Job => jobs::work(),
     };
     let status = result.map_or_else(failure::Failure::report, |()| 0);
     let _ = std::io::Write::flush(&mut std::io::stdout());

@@ -28,7 +28,7 @@ pub(crate) fn rejects(RejectsOptions { target, selectors, limit, json }: &Reject
         say(format_args!("{held:#}"));
         return Ok(());
     }
-    let RejectList { records, more } = typed(&held)?;
+    let RejectList { records, more, .. } = typed(&held)?;
     if records.is_empty() {
         return say_what_is_held(&target);
     }

@@ -53,7 +53,7 @@ pub(crate) fn rerun(options: &RerunOptions) -> Result<(), Failure> {
 }
 
 /// Runs a job without a summary.
-fn run_job(Job { app, state, options }: Job) -> Result<(), Failure> {
+pub(crate) fn run_job(Job { app, state, options }: Job) -> Result<(), Failure> {
     if signals::is_ending() {
         return Err(Failure::Interrupted);
     }
@@ -172,7 +172,7 @@ fn apply(operator: &mut Operator, request: &CorrectionRequest, url: Option<&str>
     // Fails if there is no state. The run below would create an empty one.
     state::existing(app, state)?;
     let on_state = |task: Task| {
-        let app = app.duplicate().map_err(|error| Failure::Mistakes(error.to_string()))?;
+        let app = app.duplicate()?;
         run_job(Job { app, state: state.to_owned(), options: Options { once: true, task, ..Options::default() } })
     };
     // The state must first have this version of the app, and of the lookups' files. An empty script emits nothing.

@@ -15,8 +15,9 @@ use tracing::Level;
 use crate::api::Api;
 use crate::cli::{Apps, CheckOptions, DEFAULT_ADDRESS, RunOptions};
 use crate::failure::{Failure, say};
+use crate::serving::{Phase, Serving};
 use crate::signals::Signals;
-use crate::{cluster, logging, progress, summary, systemd};
+use crate::{cluster, editable, logging, progress, summary, systemd};
 
 /// Reports the mistakes of all files together.
 pub(crate) fn load(Apps { files, settings, overlays }: &Apps) -> Result<Vec<AppPlan>, Failure> {
@@ -34,7 +35,14 @@ pub(crate) fn load(Apps { files, settings, overlays }: &Apps) -> Result<Vec<AppP
     if !mistakes.is_empty() {
         return Err(Failure::Mistakes(mistakes));
     }
-    match AppPlan::conflicts(&apps, &settings) {
+    unless_in_conflict(apps, &settings)
+}
+
+pub(crate) fn unless_in_conflict(
+    apps: Vec<AppPlan>,
+    settings: &BTreeMap<String, String>,
+) -> Result<Vec<AppPlan>, Failure> {
+    match AppPlan::conflicts(&apps, settings) {
         conflicts if conflicts.is_empty() => Ok(apps),
         conflicts => Err(Failure::Usage(conflicts.join("\n"))),
     }
@@ -87,8 +95,13 @@ fn report_probes(app: &AppPlan) -> u64 {
 
 pub(crate) fn run(options: &RunOptions) -> Result<(), Failure> {
     logging::start(options.log_format, if options.once { Level::WARN } else { Level::INFO });
-    let apps = load(&options.apps)?;
-    let state = state_of(&apps, options.state.as_ref())?;
+    let first = options.apps.first_source();
+    let is_blank = options.allow_editing && options.apps.files.len() == 1 && !first.path.exists();
+    let apps = if is_blank { Vec::new() } else { load(&options.apps)? };
+    let state = match is_blank {
+        true => options.state.clone().unwrap_or_else(|| first.default_state()),
+        false => state_of(&apps, options.state.as_ref())?,
+    };
     let mode = Options {
         once: options.once,
         flush: options.flush.clone(),
@@ -102,6 +115,7 @@ pub(crate) fn run(options: &RunOptions) -> Result<(), Failure> {
     match (api, &options.node.cluster) {
         (api, _) if options.once => once(apps, &state, &mode, api, options.json)?.check_files(),
         (Some(api), Some(file)) => cluster::run_node(apps, &state, &mode, api, file, &options.node),
+        (Some(api), None) if options.allow_editing => editable::serve(apps, first, &state, &mode, api.for_editing()?),
         (api, _) => serve(apps, &state, &mode, api, |_, _| {}).map(drop),
     }
 }
@@ -188,21 +202,30 @@ pub(crate) fn serve(
         let signals = Signals::listen()?;
         let (server, running) = Server::open(apps, state, options)?;
         let ended = StoppedServer(server.clone());
-        let listening = api.map(|api| api.listen(server.clone(), None)).transpose()?;
+        let listening = api.map(|api| api.listen(Serving::new(Phase::Up(server.clone())), None, None)).transpose()?;
         opened(&server, listening.as_ref().map(|listening| listening.address));
         let watched = server.clone();
         systemd::report(move || watched.stalled());
-
-        let reload = || {
-            for (app, server) in server.apps().into_iter().map(|app| (app, server.clone())) {
-                // Each reload logs its own result.
-                actix::spawn(async move { server.reload(&app.name).await });
-            }
-        };
-        let errors = signals.handle_during(running, || server.shut_down(), reload).await;
+        let result = until_the_end(&server, running, signals).await;
         if let Some(listening) = listening {
             listening.stop().await;
         }
-        if errors.is_empty() { Ok(ended) } else { Err(Failure::Failed(RunError::describe_all(&errors))) }
+        result.map(|()| ended)
     })
+}
+
+/// Runs the server's apps, and reloads or ends them on a signal.
+pub(crate) async fn until_the_end(
+    server: &Arc<Server>,
+    running: impl Future<Output = Vec<RunError>>,
+    signals: Signals,
+) -> Result<(), Failure> {
+    let reload = || {
+        for (app, server) in server.apps().into_iter().map(|app| (app, server.clone())) {
+            // Each reload logs its own result.
+            actix::spawn(async move { server.reload(&app.name).await });
+        }
+    };
+    let errors = signals.handle_during(running, || server.shut_down(), reload).await;
+    if errors.is_empty() { Ok(()) } else { Err(Failure::Failed(RunError::describe_all(&errors))) }
 }

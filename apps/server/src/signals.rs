@@ -82,6 +82,14 @@ impl Signals {
         Ok(Self { stopped, hang_up: signal(SignalKind::hangup()).map_err(Failure::cannot(LISTEN))? })
     }
 
+    /// Waits for `work`, or for the signal that ends the server.
+    pub(crate) async fn unless_ending<T>(mut self, work: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            result = work => Some(result),
+            _ = self.stopped.wait_for(|is_time| *is_time) => None,
+        }
+    }
+
     /// Handles signals until `running` ends. `reload` must not block, since an app that hangs never answers.
     pub(crate) async fn handle_during<T>(
         self,

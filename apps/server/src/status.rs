@@ -1,6 +1,6 @@
 //! `status`, `actors`, `pause`, `resume`, `reload` and `flush`, which ask a running server.
 
-use millrace_runtime::{ActorStatus, AppStatus, SourceStatus};
+use millrace_runtime::{ActorStatus, AppState, AppStatus, SourceStatus};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
@@ -58,6 +58,13 @@ fn app_notes(app: &AppStatus) -> Vec<(String, String)> {
     let unless_zero = |count: u64| text((count > 0).then_some(count));
     let mut notes = vec![
         ("because".into(), text(app.cause.as_ref())),
+        (
+            "also".into(),
+            text(
+                (app.paused_by_operator && app.state == AppState::Stopped)
+                    .then_some("an operator has paused it, until `millrace resume`"),
+            ),
+        ),
         ("last failed file".into(), text(app.last_failed_file.as_ref())),
         ("not reloaded".into(), text(app.reload_error.as_ref())),
         ("records that have passed only in part".into(), unless_zero(app.partial)),
@@ -102,7 +109,7 @@ pub(crate) fn actors(ActorsOptions { restart, server }: &ActorsOptions) -> Resul
     }
     let columns: &[ColumnSpec<ActorStatus>] = &[
         ("actor", |row| json!(row.name)),
-        ("state", |row| json!(row.state)),
+        ("state", |row| if row.waits_for.is_some() { json!("waiting") } else { json!(row.state) }),
         ("restarts", |row| json!(row.restarts)),
         ("records", |row| json!(row.records)),
         ("queue", |row| json!(row.queue)),

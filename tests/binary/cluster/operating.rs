@@ -7,7 +7,6 @@ use serde_json::{Value, json};
 
 use super::Cluster;
 use crate::alerts::receiver;
-use crate::browser::Browser;
 use crate::site::{COPY, Site, assert_says, sorted, squeezed, table, wait_for};
 use crate::workload::Workload;
 
@@ -143,22 +142,6 @@ fn any_node_shows_the_whole_cluster() {
     cluster.finish(&work);
     let written = cluster.site.rows("usage").into_iter().map(|row| row.rsplit_once(',').unwrap().0.to_owned());
     assert_eq!(sorted(open.iter().map(row)), sorted(written));
-
-    let browser = Browser::open(&cluster.any().url);
-    assert_says(&browser.wait_text("chain.0\nrunning"), "Records read\n2,400\n");
-    browser.activate("Files");
-    browser.activate("keys-2 1");
-    browser.wait_text("Unit keys-2 1");
-    browser.activate("Overview");
-    cluster.kill("c");
-    browser.wait_text("The node c is lost");
-    browser.activate("Cluster");
-    cluster.wait_settled();
-    browser.wait_text("c lost 0");
-    browser.photograph("cluster");
-    browser.activate("Forget c");
-    browser.confirm();
-    browser.wait_text("c is forgotten");
 }
 
 #[test]

@@ -108,3 +108,20 @@ fn each_host_is_a_sender_and_one_that_is_down_stops_no_other() {
     webhook.hear("source_down resolved");
     assert_says(&webhook.hear("sequence_gap firing"), "feed/south");
 }
+
+#[test]
+fn a_failed_file_is_listed_until_it_is_mended_and_a_waiting_one_by_its_name() {
+    for server in both() {
+        let site = collector(&server, "settle: 0s, marker: '{name}.done'");
+        [("a.csv", "wrong\n1\n"), ("a.csv.done", ""), ("b.csv", "id,note\n")]
+            .iter()
+            .for_each(|(name, text)| server.put(name, text));
+        let running = site.serve("");
+        wait_for("the failure", || running.failed_paths().len() == 1);
+        assert_says(&running.failed_paths()[0], "/a.csv");
+        wait_for("the waiting file", || running.get("/v1/apps/app/files/waiting?file=b.csv")["files"][0]["bytes"] == 8);
+        server.put("a.csv", table(0..2));
+        running.wait_committed(1);
+        assert!(running.failed_paths().is_empty());
+    }
+}

@@ -193,7 +193,9 @@ fn objects_are_chosen_deduplicated_and_retried_like_files() {
     }
     site.edit("note: text", "note: { type: text, optional: true }");
     server.call("POST", "/v1/apps/app/reload", "");
+    assert_eq!(server.failed_paths(), ["f.csv in s3://lake/in"]);
     assert_eq!(server.call("POST", "/v1/apps/app/files/retry", "")["files"], json!(["f.csv"]));
+    assert!(server.failed_paths().is_empty());
     server.wait_committed(4);
     store.server = None;
     assert_says(&server.wait_paused(), "s3://lake/in");

@@ -29,7 +29,8 @@ pub use source::{
     AfterReading, Capabilities, CutLimits, FileRules, InputKind, Once, SourceKind, SourceOptions, SourceSpec,
 };
 pub use source_config::{
-    Conflict, FailedUnit, NOTHING_READ, Retry, Rewind, SourceConfig, StateMismatch, StoreAccess, WaitingFiles,
+    Conflict, FailedInput, FailedUnit, NOTHING_READ, Retry, Rewind, SourceConfig, StateMismatch, StoreAccess,
+    WaitingFile, WaitingFiles,
 };
 pub use source_context::{Engine, Permit, SourceContext};
 pub use split::{Ack, Content, Directory, InputFile, Split, StreamItem};

@@ -104,6 +104,10 @@ pub trait SourceConfig: Any + Send + Sync {
         Ok(())
     }
 
+    fn failed_input(&self, _: AppContext, _: FailedUnit) -> Result<FailedInput, Fault> {
+        Ok(FailedInput::NotKept)
+    }
+
     fn retry(&self, _: AppContext, _: FailedUnit) -> Result<Retry, Fault> {
         Ok(Retry::Nothing)
     }
@@ -130,8 +134,7 @@ pub trait SourceConfig: Any + Send + Sync {
     }
 
     /// Counts its backlog, for operators. It is called on a thread of its own, also while the app is stopped.
-    fn waiting_files(&self, _: &dyn AppView, _: &Resources, _: &dyn StoreAccess) -> WaitingFiles {
-        WaitingFiles::default()
+    fn visit_waiting_files(&self, _: &dyn AppView, _: &Resources, _: &dyn StoreAccess, _: &mut dyn FnMut(WaitingFile)) {
     }
 
     /// Returns the time up to which the input has been read, at the end of a `--once` run that started at `began`.
@@ -181,6 +184,16 @@ pub struct StateMismatch {
     pub help: &'static str,
 }
 
+pub struct WaitingFile<'a> {
+    /// As the ledger will have it.
+    pub name: &'a Path,
+    pub bytes: u64,
+    /// When it last changed, in microseconds since the epoch.
+    pub since: i64,
+    /// Whether it is a whole file that is ready to be read.
+    pub is_ready: bool,
+}
+
 /// The files that wait to be read.
 #[derive(Clone, Copy, Default)]
 pub struct WaitingFiles {
@@ -193,6 +206,13 @@ pub struct WaitingFiles {
 }
 
 impl WaitingFiles {
+    pub fn add(&mut self, WaitingFile { bytes, since, is_ready, .. }: WaitingFile) {
+        self.files += 1;
+        self.bytes = self.bytes.saturating_add(bytes);
+        self.since = self.since.into_iter().chain([since]).min();
+        self.ready_since = self.ready_since.into_iter().chain(is_ready.then_some(since)).min();
+    }
+
     pub fn age(&self) -> Duration {
         self.since.map(clock::since).unwrap_or_default()
     }
@@ -211,8 +231,18 @@ pub struct FailedUnit<'a> {
     pub input: &'a Input,
     /// The position of its source in the app.
     pub source: usize,
-    /// All failed units of the app.
+    /// Failed units of the app. All that have a file of the same name are among them.
     pub all_failed: &'a [LedgerEntry],
+}
+
+/// Where the input of a failed unit is now.
+pub enum FailedInput {
+    /// It waits in this place to be mended.
+    At(String),
+    /// It has been retried, changed or removed since.
+    Gone,
+    /// The source cannot read it a second time.
+    NotKept,
 }
 
 pub enum Retry {

@@ -11,7 +11,7 @@ use std::time::Duration;
 use futures_util::TryStreamExt;
 use futures_util::future::LocalBoxFuture;
 use jiff::Timestamp;
-use millrace_checkpoint::{Change, KnownBy, LedgerEntry};
+use millrace_checkpoint::{AppStore, Change, KnownBy, LedgerEntry};
 use millrace_config::{Fields, Kind, Node, Opt};
 use millrace_formats::Compression;
 use object_store::path::Path;
@@ -23,8 +23,8 @@ use super::memory::{self, ReadObject};
 use super::probes::probe_reading;
 use super::{Client, Listed, Location, Provider, Refused};
 use crate::api::{
-    Ack, AfterReading, AppContext, AppView, Capabilities, Content, FailedUnit, InputFile, Probe, Retry, Rewind,
-    SourceConfig, SourceContext, SourceSpec, Split,
+    Ack, AfterReading, AppContext, AppView, Capabilities, Content, FailedInput, FailedUnit, InputFile, Probe, Retry,
+    Rewind, SourceConfig, SourceContext, SourceSpec, Split,
 };
 use crate::disk::identity::Stat;
 use crate::disk::scratch_file;
@@ -82,18 +82,22 @@ impl<P: Provider> SourceConfig for BucketSource<P> {
         Some(MAX_FETCHED_UNITS)
     }
 
-    fn retry(
-        &self,
-        AppContext { store, .. }: AppContext,
-        FailedUnit { entry, input, .. }: FailedUnit,
-    ) -> Result<Retry, Fault> {
-        let known = memory::objects(store, &input.directory, &input.name)?;
-        let Some(failed) = known.into_iter().find(|object| object.read.failed_in == Some(entry.unit)) else {
-            return Ok(Retry::Nothing);
-        };
-        store.change_notes(&[Change::Delete { key: failed.key }])?;
-        Ok(Retry::AtNextListing(OsStr::from_bytes(&input.name).into()))
+    fn failed_input(&self, AppContext { store, .. }: AppContext, unit: FailedUnit) -> Result<FailedInput, Fault> {
+        let place = || format!("{} in {}", String::from_utf8_lossy(&unit.input.name), unit.input.directory);
+        Ok(failure_key(store, unit)?.map_or(FailedInput::Gone, |_| FailedInput::At(place())))
     }
+
+    fn retry(&self, AppContext { store, .. }: AppContext, unit: FailedUnit) -> Result<Retry, Fault> {
+        let Some(key) = failure_key(store, unit)? else { return Ok(Retry::Nothing) };
+        store.change_notes(&[Change::Delete { key }])?;
+        Ok(Retry::AtNextListing(OsStr::from_bytes(&unit.input.name).into()))
+    }
+}
+
+/// The key under which the source remembers that the object has failed in this unit.
+fn failure_key(store: &AppStore, FailedUnit { entry, input, .. }: FailedUnit) -> Result<Option<Vec<u8>>, Fault> {
+    let known = memory::objects(store, &input.directory, &input.name)?;
+    Ok(known.into_iter().find(|object| object.read.failed_in == Some(entry.unit)).map(|object| object.key))
 }
 
 struct Objects<'a, P: Provider> {

@@ -35,11 +35,28 @@ pub(super) fn retry(
             }
             None => false,
         },
-        Handling::ReadOnly => forget_failure(store, entry, input, &name)?,
-        Handling::Growing => resume(store, source, entry.unit)?,
+        Handling::ReadOnly | Handling::Growing => {
+            let changes = forgetting(store, source, unit)?;
+            store.change_notes(&changes)?;
+            !changes.is_empty()
+        }
     };
     let file = if is_due { InputFile::at(place, unit.source, directory, name)? } else { None };
     Ok(file.map_or(Retry::Nothing, Retry::File))
+}
+
+/// The file to mend, if the unit's failure still stands.
+pub(super) fn failed_file(
+    AppContext { app, store, .. }: AppContext,
+    source: &DirectorySource,
+    unit: FailedUnit,
+) -> Result<Option<PathBuf>, Fault> {
+    let FailedUnit { entry, input, all_failed, .. } = unit;
+    match source.options.handling {
+        Handling::Move => own_file(app, source, entry, input, all_failed),
+        _ if forgetting(store, source, unit)?.is_empty() => Ok(None),
+        _ => Ok(archive::find_failed(app, &source.options, entry, input)),
+    }
 }
 
 fn digest_of(path: &Path) -> Result<Option<Digest>, Fault> {
@@ -65,21 +82,23 @@ fn own_file(
     Ok((!is_anothers).then_some(path))
 }
 
-fn forget_failure(store: &AppStore, entry: &LedgerEntry, input: &Input, name: &Path) -> Result<bool, Fault> {
-    let key = memory::read_only_file(&input.source, &input.directory, name);
-    let is_current = store.note(&key)?.is_some_and(|seen: SeenFile| seen.failed_in == Some(entry.unit));
-    store.change_notes(is_current.then_some(Change::Delete { key }).as_slice())?;
-    Ok(is_current)
-}
-
-fn resume(store: &AppStore, source: &DirectorySource, unit: u64) -> Result<bool, Fault> {
+/// For a file that stays in its place: the changes that make the source forget that it has failed in this unit.
+fn forgetting(
+    store: &AppStore,
+    source: &DirectorySource,
+    FailedUnit { entry, input, .. }: FailedUnit,
+) -> Result<Vec<Change>, Fault> {
+    if source.options.handling == Handling::ReadOnly {
+        let key = memory::read_only_file(&input.source, &input.directory, Path::new(OsStr::from_bytes(&input.name)));
+        let is_current = store.note(&key)?.is_some_and(|seen: SeenFile| seen.failed_in == Some(entry.unit));
+        return Ok(Vec::from_iter(is_current.then_some(Change::Delete { key })));
+    }
     let prefix = keys::growing_files(&source.name, &[]);
     let mut changes = Vec::new();
     for (key, mut position) in store.notes::<ReadPosition>(&prefix)? {
-        if position.failed_in.take() == Some(unit) {
+        if position.failed_in.take() == Some(entry.unit) {
             changes.push(connector_state::put([&prefix[..], &key].concat(), &position));
         }
     }
-    store.change_notes(&changes)?;
-    Ok(!changes.is_empty())
+    Ok(changes)
 }

@@ -17,9 +17,9 @@ use super::scanner::Scanner;
 use super::unread::Unread;
 use super::{archive, directory_lock, listing, retry, returned, rewind};
 use crate::api::{
-    AfterReading, AppContext, AppView, Capabilities, Conflict, Directory, FailedUnit, Guarantee, InputFile, InputKind,
-    NOTHING_READ, Probe, Resources, Retry, Rewind, SourceConfig, SourceContext, SourceKind, SourceOptions, SourceSpec,
-    StateMismatch, StoreAccess, WaitingFiles,
+    AfterReading, AppContext, AppView, Capabilities, Conflict, Directory, FailedInput, FailedUnit, Guarantee,
+    InputFile, InputKind, NOTHING_READ, Probe, Resources, Retry, Rewind, SourceConfig, SourceContext, SourceKind,
+    SourceOptions, SourceSpec, StateMismatch, StoreAccess, WaitingFile,
 };
 use crate::connector_state;
 use crate::disk::identity::Stat;
@@ -202,6 +202,12 @@ impl SourceConfig for DirectorySource {
         archive::move_inputs(app, &self.options, entries)
     }
 
+    fn failed_input(&self, context: AppContext, unit: FailedUnit) -> Result<FailedInput, Fault> {
+        let path = retry::failed_file(context, self, unit)?;
+        let path = path.map(|path| std::path::absolute(&path).unwrap_or(path));
+        Ok(path.map_or(FailedInput::Gone, |path| FailedInput::At(path.display().to_string())))
+    }
+
     fn retry(&self, context: AppContext, unit: FailedUnit) -> Result<Retry, Fault> {
         retry::retry(context, self, unit)
     }
@@ -222,23 +228,24 @@ impl SourceConfig for DirectorySource {
         directory_lock::held_for(app, self)
     }
 
-    fn waiting_files(&self, app: &dyn AppView, resources: &Resources, store: &dyn StoreAccess) -> WaitingFiles {
-        let mut waiting = WaitingFiles::default();
+    fn visit_waiting_files(
+        &self,
+        app: &dyn AppView,
+        resources: &Resources,
+        store: &dyn StoreAccess,
+        visit: &mut dyn FnMut(WaitingFile),
+    ) {
         // A directory that cannot be listed pauses the app, which says why.
         let _ = listing::list(app, self, &resources.state, |file| {
             let has_read = |store: &AppStore| self.has_read(file.directory, file.name, file.stat(), resources, store);
             if self.options.handling == Handling::Move || !store.ask(&has_read)? {
-                waiting.files += 1;
-                waiting.bytes += file.stat().size;
-                let changed_at = Some((file.stat().changed_at / 1000) as i64);
                 let is_ready = self.options.handling != Handling::Growing
                     && !self.lacks_marker(&file.directory.path.join(file.name));
-                waiting.since = waiting.since.into_iter().chain(changed_at).min();
-                waiting.ready_since = waiting.ready_since.into_iter().chain(changed_at.filter(|_| is_ready)).min();
+                let since = (file.stat().changed_at / 1000) as i64;
+                visit(WaitingFile { name: file.name, bytes: file.stat().size, since, is_ready });
             }
             Ok(())
         });
-        waiting
     }
 
     fn read_until(&self, AppContext { app, store, resources }: AppContext, began: i64, is_caught_up: bool) -> i64 {

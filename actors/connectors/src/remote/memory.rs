@@ -2,6 +2,7 @@
 //! wait.
 
 use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
 use std::sync::Arc;
 
 use bincode::{Decode, Encode};
@@ -10,7 +11,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::Version;
-use crate::api::{Resources, WaitingFiles};
+use crate::api::{Resources, WaitingFile};
 use crate::connector_state;
 
 /// A file whose unit has committed.
@@ -62,11 +63,12 @@ impl HostState {
         ready.map(|file| file.first_seen).min()
     }
 
-    pub(super) fn add_to(&self, waiting: &mut WaitingFiles) {
-        waiting.files += self.unread.len() as u64;
-        waiting.bytes = self.unread.values().fold(waiting.bytes, |sum, file| sum.saturating_add(file.version.size));
-        waiting.since = self.unread.values().map(|file| file.first_seen).chain(waiting.since).min();
-        waiting.ready_since = self.oldest_ready().into_iter().chain(waiting.ready_since).min();
+    pub(super) fn visit_unread(&self, host: &str, visit: &mut dyn FnMut(WaitingFile)) {
+        for (path, file) in &self.unread {
+            let is_ready = self.failure.is_none() && !file.lacks_marker;
+            let name = &Path::new(host).join(path);
+            visit(WaitingFile { name, bytes: file.version.size, since: file.first_seen, is_ready });
+        }
     }
 }
 

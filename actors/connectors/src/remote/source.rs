@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::{LocalBoxFuture, try_join_all};
-use millrace_checkpoint::Change;
+use millrace_checkpoint::{AppStore, Change};
 use millrace_config::{Kind, Node, Opt};
 use millrace_operators::ALL_READ;
 use parking_lot::Mutex;
@@ -20,8 +20,8 @@ use super::memory::{self, HostState, ReadFile};
 use super::session::join;
 use super::{Place, Server, probes};
 use crate::api::{
-    AfterReading, AppContext, AppView, Capabilities, FailedUnit, NOTHING_READ, Probe, Resources, Retry, Rewind,
-    SourceConfig, SourceContext, SourceOptions, SourceSpec, StoreAccess, WaitingFiles,
+    AfterReading, AppContext, AppView, Capabilities, FailedInput, FailedUnit, NOTHING_READ, Probe, Resources, Retry,
+    Rewind, SourceConfig, SourceContext, SourceOptions, SourceSpec, StoreAccess, WaitingFile,
 };
 use crate::fault::Fault;
 use crate::file_store::readiness::{MARKER, Marker, ORDER, RECURSIVE, read_order};
@@ -170,31 +170,51 @@ impl<S: Server> SourceConfig for RemoteSource<S> {
         Vec::from_iter(self.collection.copies.clone())
     }
 
+    fn failed_input(&self, AppContext { store, .. }: AppContext, unit: FailedUnit) -> Result<FailedInput, Fault> {
+        let place = |(host, path): (&str, String)| if host.is_empty() { path } else { format!("{path} on {host}") };
+        Ok(failed_file(self, store, unit)?.map(place).map_or(FailedInput::Gone, FailedInput::At))
+    }
+
     fn retry(&self, AppContext { store, .. }: AppContext, unit: FailedUnit) -> Result<Retry, Fault> {
-        let name = String::from_utf8_lossy(&unit.input.name);
-        for Host { name: host, place } in &self.hosts {
-            let Some(path) = name.strip_prefix(host.as_str()) else { continue };
-            let key = memory::key(&join(&place.directory, path.trim_start_matches('/')), &self.name, host);
-            if store.note::<ReadFile>(&key)?.is_some_and(|file| file.has_failed && file.unit == unit.entry.unit) {
-                store.change_notes(&[Change::Delete { key }])?;
-                return Ok(Retry::AtNextListing(OsStr::from_bytes(&unit.input.name).into()));
-            }
-        }
-        Ok(Retry::Nothing)
+        let Some((host, path)) = failed_file(self, store, unit)? else { return Ok(Retry::Nothing) };
+        store.change_notes(&[Change::Delete { key: memory::key(&path, &self.name, host) }])?;
+        Ok(Retry::AtNextListing(OsStr::from_bytes(&unit.input.name).into()))
     }
 
     fn rewind(&self, _: &dyn AppView, later: &[&LoggedInput]) -> Result<Rewind, Fault> {
         Ok(Rewind::unless_it_has_read(later))
     }
 
-    fn waiting_files(&self, _: &dyn AppView, resources: &Resources, _: &dyn StoreAccess) -> WaitingFiles {
-        let mut waiting = WaitingFiles::default();
-        self.states(resources).for_each(|(_, state)| state.lock().add_to(&mut waiting));
-        waiting
+    fn visit_waiting_files(
+        &self,
+        _: &dyn AppView,
+        resources: &Resources,
+        _: &dyn StoreAccess,
+        visit: &mut dyn FnMut(WaitingFile),
+    ) {
+        self.states(resources).for_each(|(host, state)| state.lock().visit_unread(&host.name, visit));
     }
 
     fn read_until(&self, AppContext { resources, .. }: AppContext, _: i64, is_caught_up: bool) -> i64 {
         let oldest = self.states(resources).filter_map(|(_, state)| state.lock().oldest_ready()).min();
         if is_caught_up { oldest.unwrap_or(ALL_READ) } else { NOTHING_READ }
     }
+}
+
+/// The host and the path of the file that the source remembers to have failed in this unit.
+fn failed_file<'s, S>(
+    source: &'s RemoteSource<S>,
+    store: &AppStore,
+    FailedUnit { entry, input, .. }: FailedUnit,
+) -> Result<Option<(&'s str, String)>, Fault> {
+    let name = String::from_utf8_lossy(&input.name);
+    for Host { name: host, place } in &source.hosts {
+        let Some(path) = name.strip_prefix(host.as_str()) else { continue };
+        let path = join(&place.directory, path.trim_start_matches('/'));
+        let known = store.note::<ReadFile>(&memory::key(&path, &source.name, host))?;
+        if known.is_some_and(|file| file.has_failed && file.unit == entry.unit) {
+            return Ok(Some((host, path)));
+        }
+    }
+    Ok(None)
 }

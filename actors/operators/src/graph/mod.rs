@@ -35,7 +35,7 @@ pub use call_times::CallTimes;
 pub use context_reader::CONTEXT_LIST;
 pub use held_rows::{RowSource, held_fields, held_values};
 pub(crate) use measured::{FlowPlan, FlowStep};
-pub use outline::GraphNode;
+pub use outline::{GraphNode, RowCondition};
 pub use partitioning::{ExchangePoint, Partitioning, partition_of};
 pub(crate) use pipeline::{PIPELINE, Pipeline};
 pub use step_reader::STEP_LIST;

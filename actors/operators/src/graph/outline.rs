@@ -2,8 +2,12 @@
 
 use std::sync::Arc;
 
-use millrace_formats::Schema;
+use arrow_buffer::BooleanBuffer;
+use jiff::tz::TimeZone;
+use millrace_config::Node;
+use millrace_formats::{Schema, Type};
 
+use crate::expr::{Expression, RowErrors, Scope};
 use crate::stream::Stream;
 use crate::{Batch, Pass, StreamId};
 
@@ -20,8 +24,13 @@ pub struct GraphNode {
     /// The fields that a sink would write. `columns` has their positions in the node's batches.
     pub schema: Schema,
     pub columns: Vec<usize>,
+    /// The fields whose values this node has computed.
+    pub computed: Vec<String>,
     output: Output,
 }
+
+/// A condition on the rows of one node.
+pub struct RowCondition(Expression);
 
 enum Output {
     /// The node has no stream of its own. All of its rows go to the nodes below it.
@@ -48,13 +57,16 @@ impl GraphNode {
             context: None,
             schema: Schema::default(),
             columns: Vec::new(),
+            computed: Vec::new(),
             output: Output::None,
         }
     }
 
     pub(super) fn with_stream(self, id: StreamId, stream: &Stream) -> Self {
         let columns = stream.own_fields();
-        Self { schema: stream.schema.project(&columns), columns, output: Output::Stream(id), ..self }
+        let schema = stream.schema.project(&columns);
+        let computed = schema.names().filter(|name| stream.writers[*name] == [id]).map(str::to_owned).collect();
+        Self { schema, columns, computed, output: Output::Stream(id), ..self }
     }
 
     pub(super) fn with_sink(self, sink: usize, schema: Schema) -> Self {
@@ -67,6 +79,18 @@ impl GraphNode {
 
     pub fn has_rows(&self) -> bool {
         !matches!(self.output, Output::None)
+    }
+
+    /// Reads a condition on the node's fields.
+    pub fn condition(&self, text: &Node, zone: &TimeZone) -> Option<RowCondition> {
+        let scope = Scope { stream: &Stream::of(Some(self.schema.clone())), zone };
+        Expression::read_as(text, scope, Type::Bool).map(RowCondition)
+    }
+
+    /// The rows of one of the node's batches that meet the condition. A row for which it fails does not.
+    pub fn rows_meeting(&self, RowCondition(condition): &RowCondition, batch: &Batch) -> BooleanBuffer {
+        let columns = Vec::from_iter(self.columns.iter().map(|at| batch.columns[*at].clone()));
+        condition.test(&columns, &batch.live, &mut RowErrors::new())
     }
 
     /// The node's output in a pass whose steps have all run.

@@ -89,7 +89,7 @@ impl EditRequest {
 
 impl AmendRequest {
     /// The query parameters that it accepts.
-    pub const PARAMETERS: &[&str] = &["id", "file", "source", "since", "until", "unit", "reason"];
+    pub const PARAMETERS: &[&str] = &["id", "file", "source", "since", "until", "unit", "reason", "text"];
     /// The most that its JSON may take: a whole record with every byte escaped, and a note.
     pub const MAX_BYTES: usize = 8 * MAX_RECORD_BYTES;
 

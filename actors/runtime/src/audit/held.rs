@@ -9,6 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Selection;
+use super::selection::RejectCursor;
 use crate::plan::AppPlan;
 
 /// A reply ends once its records have this many bytes. It always has at least one record.
@@ -89,6 +90,8 @@ pub struct RejectList {
     pub records: Vec<HeldReject>,
     /// Whether the query matches more records than are listed.
     pub more: bool,
+    /// The value to pass as `after` to get the next page. It is null on the last page.
+    pub next: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
@@ -97,6 +100,10 @@ pub struct HeldReject {
     #[serde(default)]
     #[schemars(!default)]
     pub id: String,
+    /// Its place in the list of its shard, as `after` takes it.
+    #[serde(default)]
+    #[schemars(!default)]
+    pub cursor: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub shard: Option<String>,
     pub unit: u64,
@@ -119,20 +126,30 @@ pub(crate) fn list(app: &AppPlan, store: &AppStore, selection: &Selection) -> Re
     let HeldRejects { from: (first, _), end, .. } = HeldRejects::new(store, selection, store.next_unit()?);
     let mut list = RejectList::default();
     let mut bytes = 0;
+    let end = selection.after.map_or(end, |after| end.min(after.batch.0.saturating_add(1)));
     for unit in store.units_with_held(first..end)?.into_iter().rev() {
-        let mut rejects = HeldRejects { store, selection, from: (unit, 0), end: unit + 1 };
-        while let Some((_, mut held)) = rejects.next_batch()? {
-            let records = std::mem::take(&mut held.records);
+        let after = selection.after.filter(|after| after.batch.0 == unit);
+        let from = after.map_or((unit, 0), |after| after.batch);
+        let mut rejects = HeldRejects { store, selection, from, end: unit + 1 };
+        while let Some((batch, mut held)) = rejects.next_batch()? {
+            let mut records = std::mem::take(&mut held.records);
+            records.sort_by_key(HeldRecord::position);
             let Held { origin, kind, .. } = &held;
             for record in records.into_iter().filter(selection.records_of(&held)) {
+                let cursor = RejectCursor { batch, position: record.position() };
+                if after.is_some_and(|after| cursor <= after) {
+                    continue;
+                }
                 let id = held.id_of(&record).to_string();
                 let HeldRecord { number, raw, reasons, step, detail, .. } = record;
                 if list.records.len() == selection.limit || bytes >= MAX_LISTED_BYTES {
-                    return Ok(RejectList { more: true, ..list });
+                    let next = list.records.last().map(|last| last.cursor.clone());
+                    return Ok(RejectList { more: true, next, ..list });
                 }
                 bytes += raw.len();
                 list.records.push(HeldReject {
                     id,
+                    cursor: cursor.to_string(),
                     shard: app.shard().map(|shard| shard.to_string()),
                     unit,
                     source: origin.file().map(|(source, _)| source.to_owned()),

@@ -2,12 +2,14 @@
 
 mod amendment;
 mod edits;
+mod failures;
 mod held;
 mod ledger;
 mod reconciliation;
 mod retry;
 mod selection;
 mod trace;
+mod waiting;
 
 use std::path::Path;
 
@@ -24,6 +26,8 @@ use crate::trail::TraceAnswer;
 pub(crate) use amendment::Amendment;
 pub use amendment::{AmendRequest, EditRequest, WriteOffRequest};
 pub(crate) use edits::{UnitEdits, plan_edits};
+pub(crate) use failures::FailureIndex;
+pub use failures::{FailedFile, FailedFiles};
 pub use held::{HeldReject, RejectCount, RejectList};
 pub(crate) use held::{HeldRejects, list as list_rejects};
 pub(crate) use ledger::visit as visit_ledger;
@@ -32,6 +36,7 @@ pub use reconciliation::{AccountReport, Discrepancy, Reconciliation, ReportLine,
 pub(crate) use retry::{Retried, retry_failed};
 pub use selection::Query;
 pub(crate) use selection::{Selection, parse_time};
+pub use waiting::{WaitingList, WaitingRow};
 
 /// A request that only reads the state.
 #[derive(Clone, Copy, Debug)]

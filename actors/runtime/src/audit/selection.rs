@@ -1,12 +1,13 @@
 //! Which units or rejects a request is about. The API and the command line use the same parameters.
 
 use std::collections::BTreeSet;
+use std::fmt;
 use std::ops::RangeInclusive;
 use std::path::Path;
 
 use jiff::Timestamp;
 use jiff::civil::{Date, DateTime};
-use millrace_checkpoint::{Held, HeldRecord, LedgerEntry, RejectId};
+use millrace_checkpoint::{Held, HeldKey, HeldRecord, LedgerEntry, RejectId};
 use millrace_config::{parse_duration, suggestion};
 use millrace_connectors::clock;
 use millrace_formats::archive::enclosing_names;
@@ -23,6 +24,26 @@ const MAX_LIMIT: usize = 10_000;
 /// The names and values of a URL's query.
 pub type Query = Vec<(String, String)>;
 
+/// A reject's place in the list of held rejects. It stays valid when that reject or others are gone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct RejectCursor {
+    pub(super) batch: HeldKey,
+    pub(super) position: u64,
+}
+
+impl RejectCursor {
+    fn parse(text: &str) -> Option<Self> {
+        let [unit, batch, position] = Vec::from_iter(text.split('.'))[..] else { return None };
+        Some(Self { batch: (unit.parse().ok()?, batch.parse().ok()?), position: position.parse().ok()? })
+    }
+}
+
+impl fmt::Display for RejectCursor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}.{}", self.batch.0, self.batch.1, self.position)
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Selection {
     file: Option<WildMatch>,
@@ -34,6 +55,10 @@ pub(crate) struct Selection {
     outcome: Option<&'static str>,
     checksum: Option<String>,
     reason: Option<String>,
+    /// In lower case. The record or the detail of its rejection must have it.
+    text: Option<String>,
+    /// The last reject of the previous page.
+    pub(super) after: Option<RejectCursor>,
     /// Empty if any id will do.
     ids: BTreeSet<RejectId>,
     pub(super) limit: usize,
@@ -60,9 +85,9 @@ fn day(text: &str, app: &AppPlan) -> Option<(i64, i64)> {
 
 impl Selection {
     pub(crate) const OF_FILES: &[&str] = &["file", "source", "since", "until", "unit"];
-    pub(crate) const OF_REJECTS: &[&str] = &["file", "source", "since", "until", "unit", "reason", "id"];
+    pub(crate) const OF_REJECTS: &[&str] = &["file", "source", "since", "until", "unit", "reason", "id", "text"];
     pub(super) const OF_LISTED_REJECTS: &[&str] =
-        &["file", "source", "since", "until", "unit", "reason", "id", "limit", "before"];
+        &["file", "source", "since", "until", "unit", "reason", "id", "text", "limit", "before", "after"];
     pub(super) const OF_LEDGER: &[&str] =
         &["file", "source", "since", "until", "unit", "reason", "outcome", "checksum", "limit", "before"];
 
@@ -76,6 +101,8 @@ impl Selection {
             outcome: None,
             checksum: None,
             reason: None,
+            text: None,
+            after: None,
             ids: BTreeSet::new(),
             limit: DEFAULT_LIMIT,
         }
@@ -128,6 +155,10 @@ impl Selection {
                 self.outcome = Some(outcome.ok_or_else(|| must_be(&format!("one of {}", OUTCOMES.join(", "))))?);
             }
             "checksum" => self.checksum = Some(value.to_ascii_lowercase()),
+            "text" => self.text = Some(value.to_lowercase()),
+            "after" => {
+                self.after = Some(RejectCursor::parse(value).ok_or_else(|| must_be("the `next` of an earlier page"))?)
+            }
             "reason" => self.reason = Some(value.to_owned()),
             _ => {
                 let limit = value.parse().ok().filter(|limit| (1..=MAX_LIMIT).contains(limit));
@@ -159,7 +190,7 @@ impl Selection {
     }
 
     /// A pattern may match the file's path, its name alone, or the name of the archive that it came in.
-    fn has_file(&self, unit: u64, time: i64, file: Option<(&str, &[u8])>) -> bool {
+    pub(super) fn has_file(&self, unit: u64, time: i64, file: Option<(&str, &[u8])>) -> bool {
         let path = file.map(|(_, path)| String::from_utf8_lossy(path));
         let matches = |pattern: &WildMatch| {
             path.as_ref().is_some_and(|path| {
@@ -194,6 +225,10 @@ impl Selection {
         move |record| {
             self.reason.as_ref().is_none_or(|reason| record.reasons.contains(reason))
                 && (self.ids.is_empty() || positions.contains(&record.position()))
+                && self.text.as_ref().is_none_or(|text| {
+                    let has = |bytes: &[u8]| String::from_utf8_lossy(bytes).to_lowercase().contains(text);
+                    has(&record.raw) || has(record.detail.as_bytes())
+                })
         }
     }
 }

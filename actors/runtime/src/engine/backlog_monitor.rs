@@ -66,7 +66,12 @@ fn update(RunningApp { control, resources, stats }: &RunningApp, began: i64) -> 
 
 /// Lists what waits for each source.
 pub(crate) fn waiting_files(resources: &AppResources, app: &AppPlan) -> Vec<WaitingFiles> {
-    app.sources.iter().map(|source| source.config.waiting_files(app, &resources.connectors, resources)).collect()
+    let of_source = |source: &SourcePlan| {
+        let mut waiting = WaitingFiles::default();
+        source.config.visit_waiting_files(app, &resources.connectors, resources, &mut |file| waiting.add(file));
+        waiting
+    };
+    app.sources.iter().map(of_source).collect()
 }
 
 /// Adds the gaps and the silent senders. A source or host that has never had a file counts as silent since the server

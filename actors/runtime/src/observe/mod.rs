@@ -13,7 +13,7 @@ pub(crate) use backlog::{Backlog, SourceBacklog};
 pub(crate) use history::History;
 pub use history::HistoryPoint;
 pub(crate) use samples::Samples;
-pub use samples::{Column, SampleRow, Sampling, StreamSample};
+pub use samples::{Breakpoint, Column, RecordPlace, SampleRow, Sampling, StreamSample};
 pub(crate) use stats::{AppStats, CommitStats, Queues};
 
 pub use status::{AppState, AppStatus, Files, HistoryStatus, SinkLag, SourceStatus};

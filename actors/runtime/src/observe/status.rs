@@ -28,6 +28,10 @@ pub struct AppStatus {
     pub state: AppState,
     /// Why the app is not running.
     pub cause: Option<String>,
+    /// Whether an operator's pause is in force. It also outlasts a stop, or a pause that has another cause.
+    #[serde(default)]
+    #[schemars(!default)]
+    pub paused_by_operator: bool,
     pub files: Files,
     pub records: Books,
     /// The records that passed, but were also rejected in some element or on some branch.
@@ -76,7 +80,11 @@ pub struct AppStatus {
     #[serde(default)]
     #[schemars(!default)]
     pub rules: String,
-    /// Why the last reload was refused.
+    /// A fingerprint of the text of the app file that runs.
+    #[serde(default)]
+    #[schemars(!default)]
+    pub edition: String,
+    /// Why the last reload was refused. It is null once the file is as it was.
     pub reload_error: Option<String>,
 }
 
@@ -180,6 +188,7 @@ impl AppStatus {
             name: app.name.clone(),
             state,
             cause,
+            paused_by_operator: false,
             files: Files { committed: committed_files, duplicate: duplicate_files, failed: failed_files },
             records,
             partial: *partial,
@@ -201,6 +210,7 @@ impl AppStatus {
             sources: Vec::new(),
             last_failed_file: None,
             rules: app.rules_text(),
+            edition: app.edition().to_owned(),
             reload_error: None,
         }
     }

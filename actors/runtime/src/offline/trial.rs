@@ -9,22 +9,22 @@ use std::time::Duration;
 
 use jiff::tz::TimeZone;
 use millrace_checkpoint::{Access, Database};
-use millrace_config::suggestion;
+use millrace_config::{Document, suggestion};
 use millrace_connectors::api::{InputFile, InputKind, REJECTED};
 use millrace_connectors::disk::identity::if_present;
 use millrace_connectors::fault::Doing;
 use millrace_connectors::files::DirectorySource;
 use millrace_formats::Schema;
 use millrace_lookup::LookupStorage;
-use serde::Deserialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tempfile::TempDir;
 
 use super::rerun::{chosen, copy_lookups};
 use crate::audit::Question;
 use crate::errors::{RunError, StartError};
-use crate::observe::StreamSample;
-use crate::observe::{AppStatus, Sampling};
+use crate::observe::{AppStatus, Breakpoint, RecordPlace, Sampling, StreamSample};
 use crate::plan::{AppPlan, Outline};
 use crate::server::{Options, Server, Task};
 use crate::state_paths;
@@ -41,6 +41,8 @@ pub struct TrialResult {
     pub outline: Outline,
     /// Each sample comes with the position of its node in the outline.
     pub samples: Vec<(usize, StreamSample)>,
+    /// The record that the samples are of, if they are of one.
+    pub followed: Option<RecordPlace>,
     /// The ledger's entries, oldest first.
     pub units: Vec<Value>,
     /// The columns of each sink.
@@ -50,7 +52,7 @@ pub struct TrialResult {
 }
 
 /// A line of a file of rejects.
-#[derive(Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Rejection {
     pub file: Option<String>,
     pub record: Option<u64>,
@@ -116,6 +118,23 @@ impl Trial {
         Ok(unfilled)
     }
 
+    /// The sampling that stops at a record which meets the condition after this step. It passes over `skip` of them.
+    pub fn breakpoint(&self, step: &str, condition: &str, skip: usize) -> Result<Sampling, StartError> {
+        let nodes = self.app.graph.nodes();
+        let Some(node) = nodes.iter().position(|node| &*node.name == step && node.has_rows()) else {
+            let known = suggestion(step, nodes.iter().filter(|node| node.has_rows()).map(|node| &*node.name));
+            return Err(StartError::Unfit(format!("the app has no stream `{step}`; {known}")));
+        };
+        let text = Value::from(condition).to_string();
+        let document = Document::standalone(&text);
+        let read = nodes[node].condition(document.root(), &self.app.zone);
+        let condition = document.finish(read).map_err(|problems| {
+            let texts = Vec::from_iter(problems.list().iter().map(ToString::to_string));
+            StartError::Unfit(format!("in the condition: {}", texts.join("\n")))
+        })?;
+        Ok(Sampling::Until(Breakpoint { node, condition: Arc::new(condition), skip }))
+    }
+
     /// With a `sampling`, the sinks' rows are discarded; without one, they are all kept. Beacons run if there is no
     /// file. The first `interruption` shuts the trial down cleanly, and a second ends it at once.
     pub fn run(
@@ -167,7 +186,8 @@ impl Trial {
             let status = server.app(&name)?;
             let outline = server.outline(&name)?;
             let samples = server.samples(&name)?;
-            Ok(TrialResult { status, outline, samples, units, sinks, zone, scratch })
+            let followed = server.followed_record(&name)?;
+            Ok(TrialResult { status, outline, samples, followed, units, sinks, zone, scratch })
         };
         let result = ended.and_then(|()| read_result());
         server.close();

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use millrace_config::{Document, Kind, MAX_FILE_BYTES, NamedFiles, Opt, Problems};
+use serde::{Deserialize, Serialize};
 
 use super::machine::Machine;
 use super::{AppPlan, Shard, names, placement, sharding};
@@ -30,6 +31,43 @@ impl AppError {
 
 const OVERLAY_APP: Opt =
     Opt::new("app", Kind::Text, "The app that the overlay is for. It is needed if there are several.");
+
+/// All that is needed to build an app, also in another process.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct AppSource {
+    pub path: PathBuf,
+    pub settings: BTreeMap<String, String>,
+    pub overlays: Vec<PathBuf>,
+    /// The files that are not read from the disk.
+    pub texts: NamedFiles,
+}
+
+impl AppSource {
+    pub fn of_file(path: PathBuf, settings: BTreeMap<String, String>) -> Self {
+        Self { path, settings, overlays: Vec::new(), texts: NamedFiles::new() }
+    }
+
+    /// The app with this text in place of its file. The files that it names are read again.
+    #[must_use]
+    pub fn with_text(self, text: String) -> Self {
+        Self { texts: NamedFiles::from([(self.path.clone(), text)]), ..self }
+    }
+
+    /// The state directory, unless the user names another.
+    pub fn default_state(&self) -> PathBuf {
+        default_state(&self.path)
+    }
+
+    pub fn load(&self) -> Result<AppPlan, AppError> {
+        self.load_for(Machine::this())
+    }
+
+    fn load_for(&self, machine: Machine) -> Result<AppPlan, AppError> {
+        let mut app = AppPlan::load_with(&self.path, &self.settings, self.texts.clone(), machine)?;
+        let apps = std::slice::from_mut(&mut app);
+        self.overlays.iter().try_for_each(|file| AppPlan::overlay(apps, file, &self.settings)).map(|()| app)
+    }
+}
 
 /// What an app was read from.
 pub(super) struct AppFile {
@@ -133,10 +171,37 @@ impl AppPlan {
     }
 
     fn read_again(&self, texts: NamedFiles, machine: Machine) -> Result<Self, AppError> {
-        Self::load_with(&self.file.path, &self.file.settings, texts, machine).and_then(|mut app| {
-            let apps = std::slice::from_mut(&mut app);
-            self.file.overlays.iter().try_for_each(|file| Self::overlay(apps, file, &self.file.settings)).map(|()| app)
-        })
+        AppSource { texts, ..self.source() }.load_for(machine)
+    }
+
+    pub fn source(&self) -> AppSource {
+        let AppFile { path, settings, overlays, texts, .. } = &self.file;
+        AppSource { path: path.clone(), settings: settings.clone(), overlays: overlays.clone(), texts: texts.clone() }
+    }
+
+    /// The `--set` values that the app uses.
+    pub fn used_settings(&self) -> impl Iterator<Item = (&String, &String)> {
+        self.file.settings.iter().filter(|(name, _)| self.file.parameters.contains(*name))
+    }
+
+    /// The files from which its segments are loaded, by segment.
+    pub fn segment_files(&self) -> impl Iterator<Item = (&str, &Path)> {
+        self.segments.iter().filter_map(|plan| Some((plan.name(), plan.file.as_deref()?)))
+    }
+
+    /// Whether any file that the app was read from has another text now.
+    pub(crate) fn is_edited_on_disk(&self) -> bool {
+        self.file.texts.iter().any(|(file, text)| read_text(file).ok().as_ref() != Some(text))
+    }
+}
+
+pub fn read_text(file: &Path) -> Result<String, AppError> {
+    let unreadable = |cause: String| AppError::Unreadable { file: file.to_owned(), cause };
+    let mut text = String::new();
+    match std::fs::File::open(file).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_string(&mut text)) {
+        Ok(bytes) if bytes as u64 <= MAX_FILE_BYTES => Ok(text),
+        Ok(_) => Err(unreadable(format!("an app file may have {} MiB at most", MAX_FILE_BYTES >> 20))),
+        Err(error) => Err(unreadable(error.to_string())),
     }
 }
 
@@ -146,16 +211,14 @@ pub fn read_document(
     settings: &BTreeMap<String, String>,
     texts: &mut NamedFiles,
 ) -> Result<Document, AppError> {
-    let unreadable = |cause: String| AppError::Unreadable { file: file.to_owned(), cause };
     if !texts.contains_key(file) {
-        let mut text = String::new();
-        match std::fs::File::open(file).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_string(&mut text)) {
-            Ok(bytes) if bytes as u64 <= MAX_FILE_BYTES => texts.insert(file.to_owned(), text),
-            Ok(_) => return Err(unreadable(format!("an app file may have {} MiB at most", MAX_FILE_BYTES >> 20))),
-            Err(error) => return Err(unreadable(error.to_string())),
-        };
+        texts.insert(file.to_owned(), read_text(file)?);
     }
     Ok(Document::parse(&file.to_string_lossy(), &texts[file], settings, &millrace_config::from_environment))
+}
+
+pub(super) fn default_state(app_file: &Path) -> PathBuf {
+    directory_of(app_file).join("state")
 }
 
 pub fn directory_of(file: &Path) -> &Path {

@@ -41,7 +41,7 @@ use sharding::Sharding;
 use trace::TracePlan;
 
 pub(crate) use alerts::Alerts;
-pub use file::{AppError, directory_of, read_document};
+pub use file::{AppError, AppSource, directory_of, read_document, read_text};
 pub(crate) use file_name::{FileName, Naming, PARTITION_PREFIX};
 pub use outline::{Outline, OutlineNode};
 pub use sections::{APP_FILE, AppFileSchema};
@@ -151,7 +151,7 @@ impl AppPlan {
         self.sources.iter().filter_map(|source| Some((source, source.config.imported_stream()?)))
     }
 
-    fn reads_standard_input(&self) -> bool {
+    pub(crate) fn reads_standard_input(&self) -> bool {
         self.sources.iter().any(|source| source.capabilities().reads_standard_input)
     }
 
@@ -170,7 +170,7 @@ impl AppPlan {
 
     /// The state directory, unless the user names another.
     pub fn default_state(&self) -> PathBuf {
-        self.directory().join("state")
+        file::default_state(&self.file.path)
     }
 
     pub fn source_named(&self, name: &str) -> Option<usize> {

@@ -11,6 +11,14 @@ pub struct Outline {
     pub nodes: Vec<OutlineNode>,
     /// The app's actors, in the order in which a record passes through them.
     pub stages: Vec<Stage>,
+    /// The fields by which a record can be traced. It is null if the app has no `trace`.
+    pub traced_fields: Option<Vec<String>>,
+    /// Whether rejected records are held for a replay.
+    pub holds_rejects: bool,
+    /// The names of the app's lookup segments.
+    pub segments: Vec<String>,
+    /// The sinks that have no `corrections`.
+    pub uncorrected_sinks: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -31,6 +39,9 @@ pub struct OutlineNode {
     /// How many rows the node has emitted since the app was started or reloaded. It is null for a node that only routes
     /// rows.
     pub rows: Option<u64>,
+    pub fields: Vec<String>,
+    /// Those of the `fields` whose values the node has computed.
+    pub computed: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -58,6 +69,8 @@ impl AppPlan {
                 holds_rows: step.is_some_and(|step| step.can_flush()),
                 live_key: step.and_then(|step| Some(step.aggregate_key()?.names().map(str::to_owned).collect())),
                 rows: node.has_rows().then_some(*rows),
+                fields: node.schema.names().map(str::to_owned).collect(),
+                computed: node.computed.clone(),
             }
         };
         let above = [
@@ -75,6 +88,15 @@ impl AppPlan {
         Outline {
             nodes: self.graph.nodes().iter().zip(rows).map(node).collect(),
             stages: stages.map(|(role, actors)| Stage { role: role.to_owned(), actors }).collect(),
+            traced_fields: self.trace.as_ref().map(|trace| {
+                let by = trace.fields.fields.len() - usize::from(trace.has_time);
+                trace.fields.names().take(by).map(str::to_owned).collect()
+            }),
+            holds_rejects: !self.keep_rejects.is_zero(),
+            segments: self.segments.iter().map(|plan| plan.name().to_owned()).collect(),
+            uncorrected_sinks: Vec::from_iter(
+                self.sinks.iter().filter(|sink| sink.corrections.is_none()).map(|sink| sink.name.clone()),
+            ),
         }
     }
 }

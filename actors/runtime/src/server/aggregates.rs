@@ -1,8 +1,10 @@
 //! An aggregate's open windows, as of the last commit.
 
+use arrow_array::ArrayRef;
 use millrace_checkpoint::AppStore;
 use millrace_config::suggestion;
 use millrace_connectors::fault::Fault;
+use millrace_formats::Schema;
 use millrace_operators::Cursor;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -20,6 +22,8 @@ const MAX_ROWS: usize = 10_000;
 pub struct AggregateQuery {
     /// One value for each field of `by`. If it is empty, all keys are returned.
     pub key: Vec<String>,
+    /// Each is `FIELD=VALUE`, for a field of `by`.
+    pub conditions: Vec<String>,
     pub after: Option<String>,
     pub limit: Option<String>,
 }
@@ -37,6 +41,28 @@ impl Server {
     }
 }
 
+/// For each field of `by`, the value that the query asks for.
+fn key_parts(app: &AppPlan, by: &Schema, query: &AggregateQuery) -> Result<Vec<Option<ArrayRef>>, RequestError> {
+    let parse = |fields: &Schema, values: &[String]| {
+        parse_key(fields, &app.zone, values).map_err(|error| RequestError::BadQuery(error.to_string()))
+    };
+    let mut parts = match query.key.is_empty() {
+        true => vec![None; by.fields.len()],
+        false => parse(by, &query.key)?.into_iter().map(Some).collect(),
+    };
+    for condition in &query.conditions {
+        let found = condition.split_once('=').and_then(|(name, value)| Some((by.position(name)?, value)));
+        let Some((at, value)) = found.filter(|(at, _)| parts[*at].is_none()) else {
+            let fields = Vec::from_iter(by.names()).join(", ");
+            return Err(RequestError::BadQuery(format!(
+                "give `where` as FIELD=VALUE, without `key`, and at most once for each of: {fields}"
+            )));
+        };
+        parts[at] = parse(&by.project(&[at]), &[value.to_owned()])?.pop();
+    }
+    Ok(parts)
+}
+
 fn read(app: &AppPlan, store: &AppStore, name: &str, query: &AggregateQuery) -> Result<AggregatePage, RequestError> {
     let aggregates = || app.graph.stateful_steps().iter().filter_map(|step| Some((step, step.aggregate_key()?)));
     let Some((step, by)) = aggregates().find(|(step, _)| step.name() == name) else {
@@ -45,15 +71,14 @@ fn read(app: &AppPlan, store: &AppStore, name: &str, query: &AggregateQuery) -> 
             "the app has no aggregate `{name}` with windows that all keys share; {help}"
         )));
     };
-    let key = (!query.key.is_empty()).then(|| parse_key(&by, &app.zone, &query.key));
-    let key = key.transpose().map_err(|error| RequestError::BadQuery(error.to_string()))?;
+    let parts = key_parts(app, &by, query)?;
     let bad_cursor = || RequestError::BadQuery("`after` must be the `next` of an earlier page".into());
     let after = query.after.as_deref().map(|text| Cursor::parse(text).ok_or_else(bad_cursor)).transpose()?;
     let limit = query.limit.as_ref().map_or(Some(DEFAULT_ROWS), |text| text.parse().ok());
     let limit = limit.filter(|limit| (1..=MAX_ROWS).contains(limit));
     let limit = limit.ok_or_else(|| RequestError::BadQuery(format!("`limit` must be from 1 to {MAX_ROWS}")))?;
 
-    let page = step.open_rows(&store.snapshot(), key.as_deref(), after.as_ref(), limit);
+    let page = step.open_rows(&store.snapshot(), &parts, after.as_ref(), limit);
     let page = page.map_err(Fault::from)?;
     let mut rows = Vec::new();
     for (captured, columns) in &page.batches {

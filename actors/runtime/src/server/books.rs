@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{HostedApp, Server, run_blocking};
-use crate::audit::{self, AmendRequest, Query, Question, Retried, Selection};
+use crate::audit::{self, AmendRequest, FailedFiles, Query, Question, Retried, Selection, WaitingList};
 use crate::engine::{Amended, Replayed};
 use crate::errors::RequestError;
 use crate::observe::AppStatus;
@@ -34,6 +34,27 @@ impl Server {
     pub fn ask(&self, app: &str, question: Question, query: &Query) -> Result<Value, RequestError> {
         let running = &self.find(app)?.running;
         running.with_store(|app, store| question.answer(app, store, running.resources.lock().path(), query))
+    }
+
+    /// Reads the database, so it may block.
+    pub fn failed_files(&self, app: &str, query: &Query) -> Result<FailedFiles, RequestError> {
+        let HostedApp { running, failures, .. } = self.find(app)?;
+        Selection::parse(query, &[], &running.control.app())?;
+        if running.stats.totals.borrow().failed_files == 0 {
+            return Ok(FailedFiles::default());
+        }
+        let mut failures = failures.lock();
+        let end = running.with_store(|_, store| store.next_unit().map_err(Fault::from))?;
+        failures.catch_up(&|read| running.resources.with_store(read), end)?;
+        Ok(running.with_store(|app, store| failures.open_failures(app, store, &running.resources.connectors))?)
+    }
+
+    /// Lists directories, so it may block.
+    pub fn waiting_list(&self, app: &str, query: &Query) -> Result<WaitingList, RequestError> {
+        let running = &self.find(app)?.running;
+        let app = running.control.app();
+        let selection = Selection::parse(query, WaitingList::PARAMETERS, &app)?;
+        Ok(WaitingList::of(&app, &running.resources.connectors, &*running.resources, &selection))
     }
 
     /// Reads the database, so it may block.

@@ -105,7 +105,7 @@ impl Server {
         }
     }
 
-    fn check_edit(&self, current: &AppPlan, edited: &AppPlan) -> Result<(), EditError> {
+    pub(super) fn check_edit(&self, current: &AppPlan, edited: &AppPlan) -> Result<(), EditError> {
         let others = self.apps.iter().flat_map(|hosted| hosted.running.control.versions()).collect();
         self.check_edit_among(current, edited, others)?;
         if current.shard().is_some() {

@@ -3,6 +3,7 @@
 mod aggregates;
 mod books;
 mod control;
+mod effects;
 mod lookups;
 mod options;
 mod posts;
@@ -24,6 +25,7 @@ use millrace_connectors::fault::Fault;
 use millrace_lookup::LookupStorage;
 use parking_lot::Mutex;
 
+use crate::audit::FailureIndex;
 use crate::engine::{AppControl, AppResources, Mode, Pipeline, RunningApp, backlog_monitor, shipping};
 use crate::errors::{RequestError, RunError, StartError};
 use crate::lookup_manager::{Catalog, LookupActorSet, LookupClient, SharedLookups};
@@ -36,9 +38,8 @@ use crate::{history, state, state_paths};
 
 pub use aggregates::{AggregatePage, AggregateQuery};
 pub use books::RetriedFiles;
-
 pub use control::{no_such_app, run_blocking};
-
+pub use effects::EditEffects;
 pub use options::{Options, Task};
 pub use posts::max_body;
 pub use posts::{Posted, Posting};
@@ -54,6 +55,7 @@ struct HostedApp {
     keeps_running: bool,
     /// Why the last reload was refused.
     reload_error: Mutex<Option<String>>,
+    failures: Mutex<FailureIndex>,
     /// Only one pause or reload runs at a time.
     operator: tokio::sync::Mutex<()>,
 }
@@ -90,7 +92,16 @@ impl Server {
         options: &Options,
     ) -> Result<(Arc<Self>, impl Future<Output = Vec<RunError>> + use<>), StartError> {
         options.check(&apps)?;
-        let lock = Arc::new(state::Lock::take(state)?);
+        Self::open_locked(apps, Arc::new(state::Lock::take(state)?), options)
+    }
+
+    /// Like [`Self::open`], for a process that keeps the state's lock from one server to the next.
+    pub fn open_locked(
+        apps: Vec<AppPlan>,
+        lock: Arc<state::Lock>,
+        options: &Options,
+    ) -> Result<(Arc<Self>, impl Future<Output = Vec<RunError>> + use<>), StartError> {
+        let state = lock.path();
         let keeps_running = !options.once;
         history::check_not_lost(&apps, state)?;
         state::check_lookups(state)?;
@@ -138,7 +149,7 @@ impl Server {
             server.report_loads_to(&app, &incidents);
             let running = RunningApp {
                 control: Arc::new(AppControl::new(app.clone(), state::is_paused(&app, lock.state()?)?)),
-                stats: Arc::new(AppStats::new(app, &store, options.sampling)?),
+                stats: Arc::new(AppStats::new(app, &store, options.sampling.clone())?),
                 resources: Arc::new(
                     AppResources::new(lock.clone(), store, None, server.catalog.clone(), incidents, connectors)
                         .with_shipper(shipper),
@@ -209,6 +220,7 @@ impl Server {
             handle: supervisor.handle(),
             keeps_running,
             reload_error: Mutex::default(),
+            failures: Mutex::default(),
             operator: tokio::sync::Mutex::default(),
         });
         Ok(supervisor)
@@ -277,6 +289,10 @@ impl Server {
     pub fn close_apps(&self) {
         self.apps.iter().for_each(|app| app.running.resources.close_store());
         self.apps.iter().for_each(|app| app.running.resources.committers.close());
+    }
+
+    pub fn state(&self) -> &Path {
+        &self.state
     }
 
     pub fn is_shut_down(&self) -> bool {

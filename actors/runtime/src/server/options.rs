@@ -13,7 +13,7 @@ use crate::observe::Sampling;
 use crate::plan::AppPlan;
 
 /// A step is named `STEP`, or `APP.STEP` if there are several apps.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Options {
     /// Do the task, and end.
     pub once: bool,

@@ -34,10 +34,21 @@ impl Server {
         let backlog = running.stats.backlog.lock().clone();
         let sources = Vec::from_iter(backlog.sources.iter().map(|(name, source)| SourceStatus::new(name, source)));
         let waiting_handovers = backlog.exchange_files;
-        let reload_error = reload_error.lock().clone();
+        let reload_error = reload_error.lock().clone().filter(|_| app.is_edited_on_disk());
+        let paused_by_operator = running.control.is_paused();
         let lagging = running.resources.lagging_sinks();
         let history = running.resources.shipper.as_deref().map(HistoryStatus::of);
-        AppStatus { gathered, lagging, history, sources, waiting_handovers, last_failed_file, reload_error, ..status }
+        AppStatus {
+            gathered,
+            lagging,
+            history,
+            sources,
+            waiting_handovers,
+            last_failed_file,
+            reload_error,
+            paused_by_operator,
+            ..status
+        }
     }
 
     pub fn app(&self, name: &str) -> Result<AppStatus, RequestError> {

@@ -1,12 +1,11 @@
 //! Live views of a running app: its actors, outline, samples and history.
 
-use crate::observe::StreamSample;
 use millrace_config::suggestion;
 
 use super::{HostedApp, Server};
 use crate::engine::backlog_monitor;
 use crate::errors::RequestError;
-use crate::observe::HistoryPoint;
+use crate::observe::{HistoryPoint, RecordPlace, StreamSample};
 use crate::plan::{Outline, names};
 use crate::supervisor::ActorStatus;
 
@@ -53,6 +52,10 @@ impl Server {
 
     pub(crate) fn samples(&self, app: &str) -> Result<Vec<(usize, StreamSample)>, RequestError> {
         Ok(self.find(app)?.running.stats.samples.lock().all().collect())
+    }
+
+    pub(crate) fn followed_record(&self, app: &str) -> Result<Option<RecordPlace>, RequestError> {
+        Ok(self.find(app)?.running.stats.samples.lock().followed())
     }
 
     /// The points of the last hour, oldest first.

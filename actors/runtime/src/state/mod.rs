@@ -25,6 +25,8 @@ use crate::state_paths;
 
 pub use backup::{AppBackup, Backup, BackupManifest, restore, verify_backup};
 pub(crate) use backup::{skip_used_numbers, unpack};
+pub use fit::{Effect, StepEffect};
+pub(crate) use fit::{Fit, fit};
 pub use lock::Lock;
 pub(crate) use unpacked::Unpacked;
 

@@ -15,7 +15,7 @@ use super::Policy;
 #[serde(rename_all = "lowercase")]
 pub enum ActorState {
     Running,
-    /// An actor also has this state while another actor of its app is stopped.
+    /// An actor also has this state while another actor of its app is stopped, which `waits_for` then names.
     #[default]
     Restarting,
     Stopped,
@@ -28,6 +28,10 @@ pub struct ActorStatus {
     /// How often the actor was restarted after its own failures.
     pub restarts: u64,
     pub last_error: Option<String>,
+    /// When that error happened.
+    pub last_error_at: Option<String>,
+    /// The stopped actor that keeps this one from restarting.
+    pub waits_for: Option<String>,
     /// Whether the actor has work and has made no progress for `stalled_after`.
     pub stalled: bool,
     /// The name of the actor's thread. Actors that share a thread have the same name here.
@@ -100,11 +104,17 @@ impl ActorTable {
         let actors = self.0.lock();
         let latest_progress =
             actors.iter().filter_map(|(entry, _)| Some(entry.work.lock().as_ref()?.last_progress)).max();
+        let stopped = actors.iter().find_map(|(entry, _)| {
+            let status = entry.status.lock();
+            (status.state == ActorState::Stopped).then(|| status.name.clone())
+        });
         let status = |(entry, policy): &(Arc<ActorEntry>, Policy)| {
             let progress =
                 |work: &CurrentWork| if work.is_waiting { latest_progress } else { Some(work.last_progress) };
             let idle_for = entry.work.lock().as_ref().and_then(progress).map(|at| at.elapsed());
-            ActorStatus { stalled: idle_for > Some(policy.stalled_after), ..entry.status.lock().clone() }
+            let status = entry.status.lock().clone();
+            let waits_for = stopped.clone().filter(|_| status.state == ActorState::Restarting);
+            ActorStatus { stalled: idle_for > Some(policy.stalled_after), waits_for, ..status }
         };
         actors.iter().map(status).collect()
     }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
+use millrace_connectors::clock;
 use millrace_connectors::fault::Fault;
 use serde::{Deserialize, Serialize};
 
@@ -83,6 +84,7 @@ impl RestartTracker {
         }
         actor_table.change(actor, |status| {
             status.last_error = Some(error);
+            status.last_error_at = Some(clock::text(clock::now()));
             status.failures += u64::from(reason.failure().is_some());
             match decision {
                 Decision::Restart(_) => status.restarts += 1,

@@ -6,9 +6,15 @@ use std::net::{IpAddr, SocketAddr};
 use actix_web::HttpRequest;
 use actix_web::http::uri::Authority;
 use actix_web::http::{Method, StatusCode, header};
+use actix_web::web::{Data, Json, ReqData};
+use millrace_cluster::Node;
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use super::{Problem, connections};
 use crate::failure::Failure;
+use crate::serving::Serving;
+use crate::studio::Studio;
 
 pub(crate) const TOKEN_VARIABLE: &str = "MILLRACE_TOKEN";
 const READ_TOKEN_VARIABLE: &str = "MILLRACE_READ_TOKEN";
@@ -23,8 +29,41 @@ pub(super) const OPEN_ROUTES: [&str; 4] = ["/healthz", "/readyz", "/metrics", "/
 pub(super) enum Clearance {
     /// What anyone may see: probes, the server's own metrics, and the console's files.
     Public,
-    /// Everything that the route returns.
+    /// Everything that the route returns, except app files.
+    Limited,
     Full,
+}
+
+impl Clearance {
+    pub(super) fn sees_data(self) -> bool {
+        self != Self::Public
+    }
+}
+
+/// What the caller can do with this server.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Abilities {
+    /// False for the read token.
+    may_change: bool,
+    /// Whether the server was started with `--allow-editing`. Editing also needs `may_change`.
+    allows_editing: bool,
+    is_cluster: bool,
+    /// Whether the server waits for its first app.
+    is_blank: bool,
+}
+
+pub(super) async fn abilities(
+    clearance: ReqData<Clearance>,
+    serving: Data<Serving>,
+    studio: Option<Data<Studio>>,
+    node: Option<Data<Node>>,
+) -> Json<Abilities> {
+    Json(Abilities {
+        may_change: *clearance == Clearance::Full,
+        allows_editing: studio.is_some(),
+        is_cluster: node.is_some(),
+        is_blank: serving.is_blank(),
+    })
 }
 
 #[derive(Clone, Copy)]
@@ -78,7 +117,7 @@ impl Access {
             refuse_web_pages(request)?;
         }
         match self.authorize(request) {
-            Ok(()) => Ok(Clearance::Full),
+            Ok(clearance) => Ok(clearance),
             Err(_) if OPEN_ROUTES.contains(&request.path()) || super::console::has(request.path()) => {
                 Ok(Clearance::Public)
             }
@@ -86,18 +125,20 @@ impl Access {
         }
     }
 
-    fn authorize(self, request: &HttpRequest) -> Result<(), Problem> {
+    fn authorize(self, request: &HttpRequest) -> Result<Clearance, Problem> {
         match self {
             Self::Tokens { full, read_only, send_only } => {
                 let credentials = header_text(request, header::AUTHORIZATION).unwrap_or_default();
                 let given = credentials.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
                 match given.map(|(_, given)| blake3::hash(given.trim_ascii().as_bytes())) {
-                    Some(given) if given == full => Ok(()),
-                    Some(given) if Some(given) == read_only && request.method() == Method::GET => Ok(()),
+                    Some(given) if given == full => Ok(Clearance::Full),
+                    Some(given) if Some(given) == read_only && request.method() == Method::GET => {
+                        Ok(Clearance::Limited)
+                    }
                     Some(given) if Some(given) == read_only => {
                         Err(Problem::new(StatusCode::FORBIDDEN, "this token may only read"))
                     }
-                    Some(given) if Some(given) == send_only && super::posts::is_post(request) => Ok(()),
+                    Some(given) if Some(given) == send_only && super::posts::is_post(request) => Ok(Clearance::Limited),
                     Some(given) if Some(given) == send_only => {
                         Err(Problem::new(StatusCode::FORBIDDEN, "this token may only send records"))
                     }
@@ -109,7 +150,7 @@ impl Access {
             }
             Self::Loopback => {
                 let detail = match connections::user(request) {
-                    Ok(user) if user == 0 || user == rustix::process::geteuid().as_raw() => return Ok(()),
+                    Ok(user) if user == 0 || user == rustix::process::geteuid().as_raw() => return Ok(Clearance::Full),
                     Ok(_) => format!("without {TOKEN_VARIABLE} the server admits only its own user and root"),
                     Err(error) => format!(
                         "the server cannot tell which user has sent the request ({error}); give it {TOKEN_VARIABLE}"

@@ -2,7 +2,6 @@
 
 use actix_web::http::StatusCode;
 use actix_web::{HttpRequest, HttpResponse, web};
-use futures_util::TryStreamExt;
 use millrace_runtime::{AmendRequest, Query, Question, Server};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -18,7 +17,7 @@ pub(super) struct Forgotten {
     sender: String,
 }
 
-fn app_and_query(request: &HttpRequest) -> (String, Query) {
+pub(super) fn app_and_query(request: &HttpRequest) -> (String, Query) {
     let query = form_urlencoded::parse(request.query_string().as_bytes()).into_owned().collect();
     (request.match_info().query("app").to_owned(), query)
 }
@@ -26,6 +25,16 @@ fn app_and_query(request: &HttpRequest) -> (String, Query) {
 pub(super) async fn ask(question: Question, server: web::Data<Server>, request: HttpRequest) -> Reply {
     let (app, query) = app_and_query(&request);
     Ok(HttpResponse::Ok().json(web::block(move || server.ask(&app, question, &query)).await??))
+}
+
+pub(super) async fn failed_files(server: web::Data<Server>, request: HttpRequest) -> Reply {
+    let (app, query) = app_and_query(&request);
+    Ok(HttpResponse::Ok().json(web::block(move || server.failed_files(&app, &query)).await??))
+}
+
+pub(super) async fn waiting_files(server: web::Data<Server>, request: HttpRequest) -> Reply {
+    let (app, query) = app_and_query(&request);
+    Ok(HttpResponse::Ok().json(web::block(move || server.waiting_list(&app, &query)).await??))
 }
 
 pub(super) async fn replay(server: web::Data<Server>, request: HttpRequest) -> Reply {
@@ -49,10 +58,7 @@ pub(super) async fn amend<T: DeserializeOwned>(
     body: web::Payload,
 ) -> Reply {
     let (app, query) = app_and_query(&request);
-    let chunks = upload::guarded(&request, body, AmendRequest::MAX_BYTES as u64)?;
-    let body: Vec<u8> = chunks.map_ok(Vec::from).try_concat().await?;
-    let body = serde_json::from_slice(&body)
-        .map_err(|error| Problem::bad_request(format!("the body does not fit this route: {error}")))?;
+    let body = upload::json(upload::guarded(&request, body, AmendRequest::MAX_BYTES as u64)?).await?;
     Ok(HttpResponse::Ok().json(server.amend(&app, &query, &kind(body)).await?))
 }
 

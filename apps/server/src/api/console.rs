@@ -7,8 +7,13 @@ use include_dir::{Dir, File, include_dir};
 static FILES: Dir = include_dir!("$CARGO_MANIFEST_DIR/console");
 
 /// The browser loads nothing from other origins, and refuses to parse any string as markup.
-const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
-                      base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; \
+                      connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
+                      require-trusted-types-for 'script'";
+
+fn files_below(directory: &'static Dir) -> Vec<&'static File<'static>> {
+    directory.files().chain(directory.dirs().flat_map(files_below)).collect()
+}
 
 fn path_of(file: &File) -> String {
     match file.path().to_string_lossy() {
@@ -18,7 +23,11 @@ fn path_of(file: &File) -> String {
 }
 
 pub(super) fn has(path: &str) -> bool {
-    FILES.files().any(|file| path_of(file) == path)
+    path == "/"
+        || path
+            .strip_prefix("/console/")
+            .and_then(|name| FILES.get_file(name))
+            .is_some_and(|file| path_of(file) == path)
 }
 
 fn reply(file: &'static File) -> HttpResponse {
@@ -26,6 +35,7 @@ fn reply(file: &'static File) -> HttpResponse {
         Some("html") => "text/html; charset=utf-8",
         Some("css") => "text/css; charset=utf-8",
         Some("svg") => "image/svg+xml",
+        Some("txt") => "text/plain; charset=utf-8",
         _ => "text/javascript; charset=utf-8",
     };
     HttpResponse::Ok()
@@ -37,7 +47,7 @@ fn reply(file: &'static File) -> HttpResponse {
 }
 
 pub(super) fn serve(config: &mut web::ServiceConfig) {
-    for file in FILES.files() {
+    for file in files_below(&FILES) {
         config.route(&path_of(file), web::get().to(move || std::future::ready(reply(file))));
     }
 }

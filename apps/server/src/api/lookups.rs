@@ -1,7 +1,5 @@
 //! Routes that load and read segments.
 
-use actix_multipart::Multipart;
-use actix_web::error::PayloadError;
 use actix_web::http::header;
 use actix_web::{HttpRequest, HttpResponse, web};
 use futures_util::TryStreamExt;
@@ -101,16 +99,13 @@ pub(super) async fn rollback(server: web::Data<Server>, request: HttpRequest) ->
 
 /// Each part of the form is named `SEGMENT`, or `SEGMENT.update` and so on.
 pub(super) async fn load_together(server: web::Data<Server>, request: HttpRequest, body: web::Payload) -> Reply {
-    let unreadable = |error| Problem::bad_request(format!("the body must be multipart/form-data: {error}"));
     let query = Query::of(&request, &LOAD_OPTIONS)?;
     if request.headers().contains_key(header::IF_MATCH) {
         return Err(Problem::bad_request("here `If-Match` goes on each part"));
     }
-    let body = upload::guarded(&request, body, upload::MAX_LOAD_BYTES)?
-        .map_err(|problem| PayloadError::Io(std::io::Error::other(problem.to_string())));
     let mut load = query.empty_load()?;
-    let mut parts = Multipart::new(request.headers(), body);
-    while let Some(part) = parts.try_next().await.map_err(unreadable)? {
+    let mut parts = upload::form(&request, body, upload::MAX_LOAD_BYTES)?;
+    while let Some(part) = parts.try_next().await.map_err(upload::unreadable_form)? {
         if load.parts.len() == MAX_PARTS {
             return Err(Problem::bad_request(format!("a request may have {MAX_PARTS} parts at most")));
         }
@@ -123,7 +118,7 @@ pub(super) async fn load_together(server: web::Data<Server>, request: HttpReques
         let file_name = part.content_disposition().and_then(|disposition| disposition.get_filename());
         let compression = Compression::of_name(file_name.unwrap_or_default());
         let if_version = if_match(part.headers().get(header::IF_MATCH).map(|value| value.to_str().unwrap_or("?")))?;
-        let file = upload::spool(part.map_err(unreadable), server.upload(&segment)?).await?;
+        let file = upload::spool(part.map_err(upload::unreadable_form), server.upload(&segment)?).await?;
         let change = SegmentChange::Rows(kind, Rows::uploaded(file, compression, query.flag("plain")?));
         load.parts.push(LoadPart { segment, if_version, change });
     }

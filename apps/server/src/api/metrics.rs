@@ -37,7 +37,7 @@ pub(super) async fn render(
     let recorder = PrometheusBuilder::new().build_recorder();
     metrics::with_local_recorder(&recorder, || {
         node.as_ref().map_or_else(|| server.record_metrics(), |node| node.record_metrics());
-        if *clearance == Clearance::Full {
+        if clearance.sees_data() {
             node.as_ref().map_or_else(|| server.record_meters(), |node| node.record_meters());
         }
     });

@@ -14,23 +14,29 @@ mod operations;
 mod peer;
 mod posts;
 mod problem;
+mod reruns;
 mod routes;
+mod sample_form;
+mod studio;
 mod tls;
 mod upload;
 mod watching;
 
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::Path;
+use std::rc::Rc;
 use std::sync::Arc;
 
-use actix_web::dev::{ServerHandle, Service};
+use actix_web::dev::{Extensions, ServerHandle, Service, ServiceRequest};
 use actix_web::http::{ConnectionType, StatusCode};
 use actix_web::{App, HttpMessage, HttpServer, web};
 use millrace_cluster::Node;
 use millrace_runtime::Server;
 
 use crate::failure::Failure;
-use access::{Access, Clearance};
+use crate::serving::Serving;
+use crate::studio::Studio;
+use access::Access;
 use connections::MAX_CONNECTIONS;
 use problem::Problem;
 
@@ -65,23 +71,41 @@ impl Api {
         !self.address.ip().is_unspecified()
     }
 
-    /// On a node of a cluster, `server` is the server that has the lookups.
-    pub(crate) fn listen(self, server: Arc<Server>, node: Option<Arc<Node>>) -> Result<Listening, Failure> {
+    /// An app file can read the server's files and secrets, so a proxy or a tunnel must not be enough to edit one.
+    pub(crate) fn for_editing(self) -> Result<Self, Failure> {
+        match self.access {
+            Access::Tokens { .. } => Ok(self),
+            Access::Loopback => Err(Failure::Usage(format!("--allow-editing needs {TOKEN_VARIABLE} to be set"))),
+        }
+    }
+
+    /// On a node of a cluster, `serving` has the server that has the lookups.
+    pub(crate) fn listen(
+        self,
+        serving: Serving,
+        node: Option<Arc<Node>>,
+        studio: Option<Arc<Studio>>,
+    ) -> Result<Listening, Failure> {
         let metrics = metrics::install_histograms()?;
-        let server = web::Data::from(server);
+        let reruns = web::Data::new(reruns::Reruns::default());
         let metrics = web::Data::new(metrics);
         let access = self.access;
         let http = HttpServer::new(move || {
             let cluster_node = node.clone();
+            let serving = serving.clone();
+            let app = studio.iter().fold(App::new(), |app, studio| app.app_data(web::Data::from(studio.clone())));
             node.iter()
-                .fold(App::new(), |app, node| app.app_data(web::Data::from(node.clone())))
-                .app_data(server.clone())
+                .fold(app, |app, node| app.app_data(web::Data::from(node.clone())))
+                .app_data(web::Data::new(serving.clone()))
+                .app_data(reruns.clone())
                 .app_data(metrics.clone())
                 .wrap_fn(move |mut request, service| {
                     let clearance = access.check(request.request());
-                    let keeps_alive = matches!(clearance, Ok(Clearance::Full)) && connections::trust(request.request());
+                    let keeps_alive =
+                        clearance.as_ref().is_ok_and(|it| it.sees_data()) && connections::trust(request.request());
                     let allowed = clearance.and_then(|clearance| {
                         request.extensions_mut().insert(clearance);
+                        attach_server(&serving, &mut request)?;
                         cluster_node.iter().try_for_each(|node| cluster::route_to_shard(node, &mut request))
                     });
                     let answer = match allowed {
@@ -125,6 +149,22 @@ impl Api {
         actix::spawn(running);
         Ok(Listening { address, url: format!("{scheme}://{address}"), handle })
     }
+}
+
+/// Gives the request the server of this moment.
+fn attach_server(serving: &Serving, request: &mut ServiceRequest) -> Result<(), Problem> {
+    match serving.server() {
+        Ok(server) => use_server(request, server),
+        Err(_) if routes::works_without_apps(request.path()) || console::has(request.path()) => {}
+        Err(error) => return Err(error.into()),
+    }
+    Ok(())
+}
+
+fn use_server(request: &mut ServiceRequest, server: Arc<Server>) {
+    let mut data = Extensions::new();
+    data.insert(web::Data::from(server));
+    request.add_data_container(Rc::new(data));
 }
 
 impl Listening {

@@ -36,7 +36,10 @@ fn parameter(spelled: &str) -> Value {
         "since" | "until" => (time, TIME),
         "unit" => (number, "A unit's number"),
         "record" => (number, "A record's number in the input of `unit`"),
-        "where" => (json!({ "type": "array", "items": text }), "`FIELD=VALUE`, for a field of the app's `trace`"),
+        "where" => (
+            json!({ "type": "array", "items": text }),
+            "`FIELD=VALUE`, for a field of the `by` of the trace or the aggregate",
+        ),
         "before" => (
             matching(&format!("[0-9]{{1,19}}|{rest}(,{rest})*")),
             "Only units with a lower number. For the next page, give the `next` of the previous page",
@@ -51,6 +54,8 @@ fn parameter(spelled: &str) -> Value {
             matching("[0-9]{4}-[0-9]{2}-[0-9]{2}|today|yesterday"),
             "A day in the app's time zone, in place of `since` and `until`",
         ),
+        "text" => (text, "A part of the rejected record, or of the detail of its rejection, in any case"),
+        "path" => (text, "The path of a new file, below the app file's directory"),
         "reason" => (text, "A reason for which records were rejected"),
         "outcome" => (json!({ "type": "string", "enum": millrace_runtime::OUTCOMES }), "Only units with this outcome"),
         "checksum" => (text, "The start of a file's BLAKE3 hash"),
@@ -96,7 +101,12 @@ fn describe(operation: &Operation, generator: &mut SchemaGenerator) -> Value {
         }
         Answer::Other(kind) => json!({ "200": { "description": "OK", "content": { *kind: {} } } }),
     };
-    let usual = [(!is_open).then_some(401), Some(403), (!placeholders.is_empty()).then_some(404)];
+    let usual = [
+        (!is_open).then_some(401),
+        Some(403),
+        (!placeholders.is_empty()).then_some(404),
+        (!routes::works_without_apps(operation.path)).then_some(503),
+    ];
     for status in BTreeSet::from_iter(usual.into_iter().flatten().chain(operation.problems.iter().copied())) {
         responses[status.to_string()] = json!({
             "description": StatusCode::from_u16(status).ok().and_then(|status| status.canonical_reason()),
@@ -115,8 +125,8 @@ fn describe(operation: &Operation, generator: &mut SchemaGenerator) -> Value {
         let (description, kind, schema) = match body {
             Body::File => ("A file in the declared format", "application/octet-stream", file),
             Body::Json(schema) => ("The request", "application/json", json!(schema(generator))),
-Body::Form => (
-                "Files, each named SEGMENT, SEGMENT.update or SEGMENT.delete",
+            Body::Form(parts) => (
+                *parts,
                 "multipart/form-data",
                 json!({ "type": "object", "minProperties": 1, "additionalProperties": file }),
             ),

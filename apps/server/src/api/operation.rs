@@ -24,7 +24,8 @@ pub(super) struct Operation {
 
 pub(super) enum Body {
     File,
-    Form,
+    /// With a description of its parts.
+    Form(&'static str),
     Json(fn(&mut SchemaGenerator) -> Schema),
 }
 

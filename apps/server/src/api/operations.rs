@@ -63,9 +63,10 @@ pub(super) async fn aggregates(
     for (name, value) in form_urlencoded::parse(request.query_string().as_bytes()).into_owned() {
         match name.as_str() {
             "key" => query.key.push(value),
+            "where" => query.conditions.push(value),
             "after" => query.after = Some(value),
             "limit" => query.limit = Some(value),
-            _ => return Err(Problem::bad_request("this route takes `key`, `after` and `limit`")),
+            _ => return Err(Problem::bad_request("this route takes `key`, `where`, `after` and `limit`")),
         }
     }
     Ok(HttpResponse::Ok().json(web::block(move || server.aggregates(&path.0, &path.1, &query)).await??))

@@ -3,21 +3,31 @@
 use millrace_cluster::ClusterStatus;
 use millrace_runtime::trail::TraceAnswer;
 use millrace_runtime::{
-    ActorStatus, AggregatePage, AmendRequest, Amended, AppStatus, EditRequest, Entry, HistoryPoint, LoadKind, Loaded,
-    Outline, Posted, Question, Reconciliation, Replayed, RetriedFiles, SegmentStatus, StreamSample, WriteOffRequest,
+    ActorStatus, AggregatePage, AmendRequest, Amended, AppStatus, EditRequest, Entry, FailedFiles, HistoryPoint,
+    LoadKind, Loaded, Outline, Posted, Question, Reconciliation, Replayed, RetriedFiles, SegmentStatus, StreamSample,
+    WaitingList, WriteOffRequest,
 };
 
 use schemars::SchemaGenerator;
 
 use super::operation::{Answer, Body, Operation};
-use super::{books, cluster, lookups, metrics, openapi, operations, posts, watching};
+use super::reruns::RerunStatus;
+use super::{access, books, cluster, lookups, metrics, openapi, operations, posts, reruns, studio, watching};
+use crate::authoring::{DebugReport, DraftedApp, Verdict};
+use crate::jobs::RerunOrder;
 use crate::logging::recent::LogLine;
+use crate::studio::{AppText, Checked, Edit, EditPlan};
 
 const FILE_SELECTORS: [&str; 6] = ["file", "source", "since", "until", "unit", "shard"];
 const LOAD_PROBLEMS: &[u16] = &[400, 408, 409, 412, 413, 415, 422, 503];
 
 pub(super) fn all() -> Vec<Operation> {
-    [of_server(), of_apps(), of_books(), of_lookups()].into_iter().flatten().collect()
+    [of_server(), of_apps(), of_books(), of_reruns(), of_lookups(), of_studio()].into_iter().flatten().collect()
+}
+
+/// Whether the route also answers before the first app is written, and while the apps restart for an edit.
+pub(super) fn works_without_apps(path: &str) -> bool {
+    ["/healthz", "/openapi.json", "/v1/access", "/v1/logs"].contains(&path) || path.starts_with("/v1/studio/")
 }
 
 fn of_server() -> Vec<Operation> {
@@ -31,6 +41,13 @@ fn of_server() -> Vec<Operation> {
             .answers(text()),
         Operation::new("openapi", "GET /openapi.json", openapi::serve, "Get this OpenAPI document")
             .gives::<serde_json::Value>(),
+        Operation::new(
+            "getAccess",
+            "GET /v1/access",
+            access::abilities,
+            "Tell what the caller can do with this server",
+        )
+        .gives::<access::Abilities>(),
         Operation::new("logs", "GET /v1/logs", watching::logs, "List the log's last lines, newest first")
             .gives::<Vec<LogLine>>(),
         Operation::new("backup", "POST /v1/backup", operations::backup, "Download a backup of the whole server")
@@ -129,7 +146,7 @@ fn of_apps() -> Vec<Operation> {
             operations::aggregates,
             "List an aggregate's open windows",
         )
-        .takes(&["key", "after", "limit"])
+        .takes(&["key", "where", "after", "limit"])
         .gives::<AggregatePage>()
         .refuses(&[400, 503]),
         Operation::new(
@@ -158,6 +175,25 @@ fn of_books() -> Vec<Operation> {
     };
     vec![
         ask("listFiles", "GET /v1/apps/{app}/files", Question::Files, "Search the ledger, newest unit first"),
+        Operation::new(
+            "listFailedFiles",
+            "GET /v1/apps/{app}/files/failed",
+            books::failed_files,
+            "List the failed files that have not been retried or removed",
+        )
+        .takes(&["shard"])
+        .gives::<FailedFiles>()
+        .refuses(&[400]),
+        Operation::new(
+            "listWaitingFiles",
+            "GET /v1/apps/{app}/files/waiting",
+            books::waiting_files,
+            "List the files that wait to be read",
+        )
+        .takes(WaitingList::PARAMETERS)
+        .takes(&["shard"])
+        .gives::<WaitingList>()
+        .refuses(&[400]),
         Operation::new(
             "retryFiles",
             "POST /v1/apps/{app}/files/retry",
@@ -243,6 +279,83 @@ fn of_books() -> Vec<Operation> {
     ]
 }
 
+fn of_reruns() -> Vec<Operation> {
+    vec![
+        Operation::new("getRerun", "GET /v1/apps/{app}/rerun", reruns::status, "Get the app's last rerun, if any")
+            .gives::<Option<RerunStatus>>()
+            .refuses(&[409]),
+        Operation::new("startRerun", "POST /v1/apps/{app}/rerun", reruns::start, "Begin to work out corrections")
+            .reads(Body::Json(SchemaGenerator::subschema_for::<RerunOrder>))
+            .gives::<RerunStatus>()
+            .refuses(&[400, 408, 409, 413]),
+        Operation::new("cancelRerun", "DELETE /v1/apps/{app}/rerun", reruns::cancel, "Cancel the app's rerun")
+            .gives::<Option<RerunStatus>>()
+            .refuses(&[409]),
+    ]
+}
+
+fn of_studio() -> Vec<Operation> {
+    let text = || Body::Json(SchemaGenerator::subschema_for::<studio::DraftText>);
+    let operations = [
+        Operation::new("getLanguage", "GET /v1/studio/language", studio::language, "Get the schema of app files")
+            .gives::<studio::Language>(),
+        Operation::new("getAppFile", "GET /v1/studio/apps/{app}", studio::text, "Get the text of an app's file")
+            .gives::<AppText>(),
+        Operation::new("checkEdit", "POST /v1/studio/apps/{app}/check", studio::check, "Find the mistakes in a text")
+            .reads(text())
+            .gives::<Checked>(),
+        Operation::new(
+            "planEdit",
+            "POST /v1/studio/apps/{app}/plan",
+            studio::plan,
+            "Tell what applying a text would do",
+        )
+        .reads(text())
+        .gives::<EditPlan>(),
+        Operation::new(
+            "applyEdit",
+            "POST /v1/studio/apps/{app}/apply",
+            studio::apply,
+            "Write the app's file, and run it",
+        )
+        .reads(Body::Json(SchemaGenerator::subschema_for::<Edit>))
+        .gives::<AppStatus>(),
+        Operation::new("draftApp", "POST /v1/studio/draft", studio::draft, "Draft an app for a sample file")
+            .reads(Body::Form("`request`, which is JSON and may have an `encoding`, and the file `input`"))
+            .gives::<DraftedApp>(),
+        Operation::new("debugEdit", "POST /v1/studio/apps/{app}/debug", studio::debug, "Try a text on sample files")
+            .reads(Body::Form(
+                "`request`, which is JSON with the `text` and perhaps a `source` and a `focus`; files named `input` or \
+                 `lookup.SEGMENT`",
+            ))
+            .gives::<DebugReport>(),
+        Operation::new(
+            "keepCase",
+            "POST /v1/studio/apps/{app}/cases",
+            studio::keep_case,
+            "Keep a trial as a test case",
+        )
+        .reads(Body::Form(
+            "`request`, which is JSON with the `text`, the case's `name` and perhaps a `source`; files named `input` \
+                 or `lookup.SEGMENT`",
+        ))
+        .gives::<studio::Written>(),
+        Operation::new(
+            "runCases",
+            "POST /v1/studio/apps/{app}/test",
+            studio::run_cases,
+            "Run the test cases on a text",
+        )
+        .reads(text())
+        .gives::<Vec<Verdict>>(),
+        Operation::new("addFile", "PUT /v1/studio/apps/{app}/files", studio::add_file, "Put a new file beside the app")
+            .takes(&["path!"])
+            .reads(Body::File)
+            .gives::<studio::Written>(),
+    ];
+    operations.map(|operation| operation.refuses(&[400, 408, 409, 413, 422, 503])).into()
+}
+
 fn of_lookups() -> Vec<Operation> {
     let change =
         |operation: Operation| operation.takes(&["dry_run", "If-Match"]).gives::<Loaded>().refuses(LOAD_PROBLEMS);
@@ -261,7 +374,7 @@ fn of_lookups() -> Vec<Operation> {
             "Load several segments in one atomic change",
         )
         .takes(&["dry_run", "force", "plain"])
-        .reads(Body::Form)
+        .reads(Body::Form("Files, each named SEGMENT, SEGMENT.update or SEGMENT.delete"))
         .gives::<Vec<Loaded>>()
         .refuses(&[400, 404, 408, 409, 412, 413, 422, 503]),
         Operation::new("getSegment", "GET /v1/lookups/{segment}", lookups::status, "Get one segment, with its history")

@@ -4,11 +4,14 @@ use std::fs::File;
 use std::io::Write;
 use std::time::Duration;
 
+use actix_multipart::{Multipart, MultipartError};
+use actix_web::error::PayloadError;
 use actix_web::http::{StatusCode, header};
 use actix_web::{HttpRequest, web};
-use futures_util::{Stream, StreamExt};
+use futures_util::{Stream, StreamExt, TryStreamExt};
 use indicatif::HumanBytes;
 use millrace_runtime::Compression;
+use serde::de::DeserializeOwned;
 
 use super::Problem;
 
@@ -54,6 +57,27 @@ pub(super) fn guarded(
         let total = before + chunk.as_ref().map_or(0, web::Bytes::len) as u64;
         within_limit(total, max_bytes).map(|()| chunk.map(|chunk| (chunk, (body, total))))
     }))
+}
+
+pub(super) async fn json<T: DeserializeOwned>(
+    chunks: impl Stream<Item = Result<web::Bytes, Problem>>,
+) -> Result<T, Problem> {
+    let body: Vec<u8> = chunks.map_ok(Vec::from).try_concat().await?;
+    serde_json::from_slice(&body)
+        .map_err(|error| Problem::bad_request(format!("the body does not fit this route: {error}")))
+}
+
+/// The parts of a body that is a form.
+pub(super) fn form(request: &HttpRequest, body: web::Payload, max_bytes: u64) -> Result<Multipart, Problem> {
+    let body = guarded(request, body, max_bytes)?;
+    Ok(Multipart::new(
+        request.headers(),
+        body.map_err(|problem| PayloadError::Io(std::io::Error::other(problem.to_string()))),
+    ))
+}
+
+pub(super) fn unreadable_form(error: MultipartError) -> Problem {
+    Problem::bad_request(format!("the body must be multipart/form-data: {error}"))
 }
 
 pub(super) async fn spool(

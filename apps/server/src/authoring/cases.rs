@@ -5,21 +5,35 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use millrace_config::{Document, all, suggestion};
-use millrace_runtime::{Trial, TrialResult};
+use millrace_runtime::{AppSource, Trial, TrialResult};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use tracing::level_filters::LevelFilter;
 
 use super::TestOptions;
 use super::expected::Table;
-use super::options::AppFile;
+use super::preview::failed_files;
 use crate::backup::directory_of;
 use crate::failure::{Failure, say};
 use crate::logging::{self, LogFormat};
+use crate::run;
 use crate::signals::Interruptions;
 use crate::summary::count;
-use crate::table::{shown, visible};
-use crate::target;
+use crate::table::visible;
 
-const PARTS: [&str; 4] = ["in", "lookups", "params.yaml", "expected"];
+pub(super) const INPUT: &str = "in";
+pub(super) const LOOKUPS: &str = "lookups";
+pub(super) const PARAMETERS: &str = "params.yaml";
+pub(super) const EXPECTED: &str = "expected";
+const PARTS: [&str; 4] = [INPUT, LOOKUPS, PARAMETERS, EXPECTED];
+
+pub(super) fn directory_beside(app_file: &Path) -> PathBuf {
+    directory_of(app_file).join("tests")
+}
+
+fn cases_in(directory: &Path) -> Result<Vec<PathBuf>, Failure> {
+    Ok(entries(directory)?.into_iter().filter(|path| path.is_dir()).collect())
+}
 
 fn name_of(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into_owned()
@@ -39,8 +53,8 @@ fn entries(directory: &Path) -> Result<Vec<PathBuf>, Failure> {
 
 pub(crate) fn test(TestOptions { app, only, cases, update }: &TestOptions) -> Result<(), Failure> {
     logging::start(LogFormat::Text, LevelFilter::OFF);
-    let directory = cases.clone().unwrap_or_else(|| directory_of(&app.file).join("tests"));
-    let mut cases = Vec::from_iter(entries(&directory)?.into_iter().filter(|path| path.is_dir()));
+    let directory = cases.clone().unwrap_or_else(|| directory_beside(&app.file));
+    let mut cases = cases_in(&directory)?;
     let names = Vec::from_iter(cases.iter().map(|case| name_of(case)));
     if cases.is_empty() {
         let place = directory.display();
@@ -57,15 +71,7 @@ pub(crate) fn test(TestOptions { app, only, cases, update }: &TestOptions) -> Re
     let mut failed = 0;
     let mut interruptions = Interruptions::listen()?;
     for case in &cases {
-        let Verdict { outcome, report } = match run(app, case, &mut interruptions)
-            .and_then(|result| judge(&result, &case.join("expected"), *update))
-        {
-            Ok(verdict) => verdict,
-            Err(Failure::Failed(why) | Failure::Usage(why)) => {
-                Verdict { outcome: Outcome::Failed, report: why.lines().map(visible).collect() }
-            }
-            Err(other @ (Failure::Mistakes(_) | Failure::StateInUse(_) | Failure::Interrupted)) => return Err(other),
-        };
+        let Verdict { outcome, report, .. } = verdict(&app.source(), case, *update, &mut interruptions)?;
         failed += u64::from(outcome == Outcome::Failed);
         say(format_args!("{:8}{}", outcome.word(), visible(&name_of(case))));
         report.iter().for_each(|line| say(format!("  {line}").trim_end()));
@@ -77,6 +83,28 @@ pub(crate) fn test(TestOptions { app, only, cases, update }: &TestOptions) -> Re
         _ => return Err(Failure::Failed(format!("{failed} of {total} failed"))),
     }
     Ok(())
+}
+
+/// The verdict on each case beside the app.
+pub(crate) fn verdicts(app: &AppSource) -> Result<Vec<Verdict>, Failure> {
+    let mut interruptions = Interruptions::listen()?;
+    let cases = cases_in(&directory_beside(&app.path))?;
+    cases.iter().map(|case| verdict(app, case, false, &mut interruptions)).collect()
+}
+
+fn verdict(
+    app: &AppSource,
+    case: &Path,
+    may_update: bool,
+    interruptions: &mut Interruptions,
+) -> Result<Verdict, Failure> {
+    let (outcome, report) =
+        match run(app, case, interruptions).and_then(|result| judge(&result, &case.join(EXPECTED), may_update)) {
+            Ok(judged) => judged,
+            Err(Failure::Failed(why) | Failure::Usage(why)) => (Outcome::Failed, why.lines().map(visible).collect()),
+            Err(other @ (Failure::Mistakes(_) | Failure::StateInUse(_) | Failure::Interrupted)) => return Err(other),
+        };
+    Ok(Verdict { case: name_of(case), outcome, report })
 }
 
 fn parameters(file: &Path) -> Result<Vec<(String, String)>, Failure> {
@@ -92,7 +120,7 @@ fn parameters(file: &Path) -> Result<Vec<(String, String)>, Failure> {
     document.finish(read).map_err(|problems| Failure::Mistakes(problems.to_string()))
 }
 
-fn run(app: &AppFile, case: &Path, interruptions: &mut Interruptions) -> Result<TrialResult, Failure> {
+pub(super) fn run(app: &AppSource, case: &Path, interruptions: &mut Interruptions) -> Result<TrialResult, Failure> {
     let is_stray = |path: &PathBuf| !PARTS.contains(&&*name_of(path)) && !name_of(path).ends_with(".md");
     if let Some(stray) = entries(case)?.into_iter().find(is_stray) {
         return Err(Failure::Usage(format!(
@@ -101,10 +129,12 @@ fn run(app: &AppFile, case: &Path, interruptions: &mut Interruptions) -> Result<
             suggestion(&name_of(&stray), PARTS)
         )));
     }
-    let settings = [app.settings.clone(), parameters(&case.join("params.yaml"))?].concat();
-    let mut trial = Trial::new(target::load(&app.file, &settings, None)?.0)?;
+    let mut app = app.clone();
+    app.settings.extend(parameters(&case.join(PARAMETERS))?);
+    let plan = app.load()?;
+    let mut trial = Trial::new(run::unless_in_conflict(vec![plan], &app.settings)?.remove(0))?;
     let mut files = Vec::new();
-    for path in entries(&case.join("in"))? {
+    for path in entries(&case.join(INPUT))? {
         match path.is_dir() {
             true => files.extend(entries(&path)?.into_iter().map(|file| (file, Some(name_of(&path))))),
             false => files.push((path, None)),
@@ -119,7 +149,7 @@ fn run(app: &AppFile, case: &Path, interruptions: &mut Interruptions) -> Result<
             )));
         }
     }
-    for file in entries(&case.join("lookups"))? {
+    for file in entries(&case.join(LOOKUPS))? {
         trial.set_lookup(name_of(&file).split('.').next().unwrap_or_default(), &file)?;
     }
     if let Some(segment) = trial.unfilled_segments().first() {
@@ -129,14 +159,16 @@ fn run(app: &AppFile, case: &Path, interruptions: &mut Interruptions) -> Result<
     }
     match trial.run(None, async || interruptions.next().await)? {
         result if result.units.is_empty() => {
-            Err(Failure::Usage(format!("there is no input in {}", case.join("in").display())))
+            Err(Failure::Usage(format!("there is no input in {}", case.join(INPUT).display())))
         }
         result => Ok(result),
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Outcome {
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[schemars(rename = "CaseOutcome")]
+pub(super) enum Outcome {
     Passed,
     Updated,
     Failed,
@@ -152,12 +184,18 @@ impl Outcome {
     }
 }
 
-struct Verdict {
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Verdict {
+    case: String,
     outcome: Outcome,
     report: Vec<String>,
 }
 
-fn judge(result: &TrialResult, expected: &Path, may_update: bool) -> Result<Verdict, Failure> {
+pub(super) fn judge(
+    result: &TrialResult,
+    expected: &Path,
+    may_update: bool,
+) -> Result<(Outcome, Vec<String>), Failure> {
     let tables = Table::all_of(result)?;
     let files = entries(expected)?;
     let checks_a_sink =
@@ -198,11 +236,10 @@ fn judge(result: &TrialResult, expected: &Path, may_update: bool) -> Result<Verd
     } else {
         Outcome::Failed
     };
-    let failures = result.units.iter().filter(|unit| unit["outcome"] == "failed" && outcome != Outcome::Passed);
-    report.extend(failures.map(|unit| format!("{} fails as a whole: {}", shown(&unit["file"]), shown(&unit["cause"]))));
+    report.extend(failed_files(result).filter(|_| outcome != Outcome::Passed));
     report.extend(
         (!unchecked.is_empty())
             .then(|| format!("not checked, because expected/ has no file for them: {}", unchecked.join(", "))),
     );
-    Ok(Verdict { outcome, report })
+    Ok((outcome, report))
 }

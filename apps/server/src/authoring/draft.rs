@@ -5,6 +5,8 @@ use std::io::{Seek, Write};
 use std::path::Path;
 
 use millrace_formats::{Compression, Draft, DraftField, Inspection, archive, schema_yaml, yaml_text};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::InitOptions;
 use crate::failure::{Failure, say};
@@ -14,6 +16,16 @@ use crate::{examples, target};
 
 const SCHEMA_INDENT: usize = 6;
 const MAX_NAME_LENGTH: usize = 32;
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub(crate) struct DraftedApp {
+    /// The app file.
+    text: String,
+    fields: usize,
+    /// How many records the types were guessed from.
+    records: usize,
+    notes: Vec<String>,
+}
 
 pub(crate) fn init(
     InitOptions { directory, from, encoding, grammar, ty, example }: &InitOptions,
@@ -33,41 +45,54 @@ pub(crate) fn init(
             taken.display()
         )));
     }
-    let mut opened = File::open(file).map_err(Failure::cannot(format!("read {}", file.display())))?;
-    let name = name.to_string_lossy();
-    let member =
-        archive::largest_member(&opened, &name).map_err(Failure::cannot(format!("unpack {}", file.display())))?;
-    opened.rewind().map_err(Failure::cannot(format!("read {}", file.display())))?;
-    let (member, unpacked) = member.unzip();
-    let opened = unpacked.unwrap_or(opened);
-    let compression = Compression::of_name(member.as_deref().unwrap_or(&name));
-    let draft = if grammar.is_empty() {
-        Draft::of(opened, compression, encoding.as_deref())
-    } else {
+    let ber = (!grammar.is_empty()).then(|| {
         let inspection = Inspection { grammar: grammar.clone(), ty: ty.clone(), ..Inspection::default() };
-        let written = grammar.iter().map(|path| as_seen_from(directory, path)).collect::<Result<Vec<_>, _>>()?;
-        Draft::of_ber(opened, compression, &inspection, &written)
-    };
-    let whole_name =
-        member.iter().fold(file.display().to_string(), |file, member| format!("{} in {file}", visible(member)));
-    let mut draft = draft.map_err(Failure::cannot(format!("draft an app for {whole_name}")))?;
-    draft.notes.extend(member.as_deref().map(|member| format!("The draft is for the archive's largest member, {}. If other members have no records, name them in `skip_members`.", visible(member))));
+        let written = grammar.iter().map(|path| as_seen_from(directory, path)).collect::<Result<Vec<_>, _>>();
+        written.map(|written| (inspection, written))
+    });
+    let draft = draft_app(file, encoding.as_deref(), ber.transpose()?)?;
     let write = || {
         fs::create_dir_all(directory.join("in"))?;
         if !is_in_place {
             fs::copy(file, &copy)?;
         }
-        File::create_new(&app)?.write_all(app_file(&name, member.as_deref(), &draft).as_bytes())
+        File::create_new(&app)?.write_all(draft.text.as_bytes())
     };
     write().map_err(Failure::cannot(format!("write {}", app.display())))?;
     target::load(&app, &[], None)?;
-    let fields = count(draft.fields.len() as u64, "field");
+    let fields = count(draft.fields as u64, "field");
     let records = count(draft.records as u64, "record");
     say(format_args!("Wrote {}, with {fields}. Their types are guesses from {records}, so check them.", app.display()));
     draft.notes.iter().for_each(say);
     say(format_args!("\n    millrace preview {} {}", quoted(&app), quoted(file)));
     say(format_args!("    millrace run {} --once", quoted(&app)));
     Ok(())
+}
+
+/// `ber` has the file's grammar, and the grammar's paths as the app file must write them.
+pub(crate) fn draft_app(
+    file: &Path,
+    encoding: Option<&str>,
+    ber: Option<(Inspection, Vec<String>)>,
+) -> Result<DraftedApp, Failure> {
+    let mut opened = File::open(file).map_err(Failure::cannot(format!("read {}", file.display())))?;
+    let name = file.file_name().unwrap_or_default().to_string_lossy();
+    let member =
+        archive::largest_member(&opened, &name).map_err(Failure::cannot(format!("unpack {}", file.display())))?;
+    opened.rewind().map_err(Failure::cannot(format!("read {}", file.display())))?;
+    let (member, unpacked) = member.unzip();
+    let opened = unpacked.unwrap_or(opened);
+    let compression = Compression::of_name(member.as_deref().unwrap_or(&name));
+    let draft = match ber {
+        None => Draft::of(opened, compression, encoding),
+        Some((inspection, grammar)) => Draft::of_ber(opened, compression, &inspection, &grammar),
+    };
+    let whole_name =
+        member.iter().fold(file.display().to_string(), |file, member| format!("{} in {file}", visible(member)));
+    let mut draft = draft.map_err(Failure::cannot(format!("draft an app for {whole_name}")))?;
+    draft.notes.extend(member.as_deref().map(|member| format!("The draft is for the archive's largest member, {}. If other members have no records, name them in `skip_members`.", visible(member))));
+    let text = app_file(&name, member.as_deref(), &draft);
+    Ok(DraftedApp { text, fields: draft.fields.len(), records: draft.records, notes: draft.notes })
 }
 
 /// The path as an app file in `directory` must write it.

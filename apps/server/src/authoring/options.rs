@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum, value_parser};
+use millrace_runtime::AppSource;
 
 use crate::cli::setting;
 
@@ -14,6 +15,12 @@ pub(crate) struct AppFile {
     /// Give ${NAME} a value
     #[arg(long = "set", value_name = "NAME=VALUE", value_parser = setting)]
     pub(super) settings: Vec<(String, String)>,
+}
+
+impl AppFile {
+    pub(super) fn source(&self) -> AppSource {
+        AppSource::of_file(self.file.clone(), self.settings.iter().cloned().collect())
+    }
 }
 
 #[derive(Args)]

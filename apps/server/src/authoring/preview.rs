@@ -5,11 +5,12 @@ use std::path::Path;
 
 use millrace_config::suggestion;
 use millrace_formats::Type;
-use millrace_runtime::{OutlineNode, Rejection, Sampling, StreamSample, Trial, TrialResult};
+use millrace_runtime::{OutlineNode, RecordPlace, Rejection, Sampling, StreamSample, Trial, TrialResult};
 use tracing::level_filters::LevelFilter;
 
+use super::PreviewOptions;
+use super::follow::Way;
 use super::graph::caption;
-use super::{PreviewOptions, follow};
 use crate::failure::{Failure, say};
 use crate::logging::{self, LogFormat};
 use crate::signals::Interruptions;
@@ -26,16 +27,13 @@ pub(crate) fn preview(options: &PreviewOptions) -> Result<(), Failure> {
     logging::start(LogFormat::Text, LevelFilter::OFF);
     let result = run_trial(options)?;
     match options.record {
-        Some(record) => follow::print(&result, record)?,
+        Some(_) => Way::of(&result)?.iter().for_each(Way::print),
         None => print_steps(&result, options)?,
     }
     step_lines(&result.status).for_each(say);
     say(books(&result.status.records, result.status.partial));
-    for unit in result.units.iter().filter(|unit| unit["outcome"] == "duplicate") {
-        say(format_args!("{} has the same bytes as an earlier file, and was not read", shown(&unit["file"])));
-    }
-    let failures = result.units.iter().filter(|unit| unit["outcome"] == "failed");
-    let failures = failures.map(|unit| format!("{} fails as a whole: {}", shown(&unit["file"]), shown(&unit["cause"])));
+    duplicate_files(&result).for_each(say);
+    let failures = failed_files(&result);
     failures.reduce(|all, one| format!("{all}\n{one}")).map_or(Ok(()), |message| Err(Failure::Failed(message)))
 }
 
@@ -60,10 +58,7 @@ fn run_trial(
     let mut trial = Trial::new(app)?;
     for file in files {
         if !trial.add_file(file, source.as_deref(), "give --source")? {
-            say(format_args!(
-                "`run` would leave {} alone, since its name does not match the source's `pattern`, or starts with a dot.\n",
-                file.display()
-            ));
+            say(format_args!("{}\n", left_alone(file)));
         }
     }
     lookups.iter().try_for_each(|(segment, file)| trial.set_lookup(segment, Path::new(file)))?;
@@ -73,7 +68,8 @@ fn run_trial(
             state.display()
         )));
     }
-    let sampling = record.map_or(Sampling::First(*limit as usize), Sampling::Record);
+    let sampling =
+        record.map_or(Sampling::First(*limit as usize), |number| Sampling::Record(RecordPlace { file: None, number }));
     Ok(trial.run(Some(sampling), async || interruptions.next().await)?)
 }
 
@@ -84,16 +80,39 @@ pub(super) fn title(node: &OutlineNode) -> String {
     }
 }
 
-fn print_steps(
-    result: &TrialResult,
-    PreviewOptions { files, limit, steps, .. }: &PreviewOptions,
-) -> Result<(), Failure> {
+pub(super) fn first_rejects(result: &TrialResult, limit: usize) -> Result<Rejects, Failure> {
     let mut rejects = Rejects::new();
     result.visit_rejects(|reject| {
         let (count, first) = rejects.entry((reject.step.clone(), reject.reason.clone())).or_default();
         *count += 1;
-        first.extend((*count <= u64::from(*limit)).then_some(reject));
+        first.extend((first.len() < limit).then_some(reject));
     })?;
+    Ok(rejects)
+}
+
+/// One line for each file that has the bytes of an earlier one.
+pub(super) fn duplicate_files(result: &TrialResult) -> impl Iterator<Item = String> {
+    let duplicates = result.units.iter().filter(|unit| unit["outcome"] == "duplicate");
+    duplicates.map(|unit| format!("{} has the same bytes as an earlier file, and was not read", shown(&unit["file"])))
+}
+
+pub(super) fn failed_files(result: &TrialResult) -> impl Iterator<Item = String> {
+    let failures = result.units.iter().filter(|unit| unit["outcome"] == "failed");
+    failures.map(|unit| format!("{} fails as a whole: {}", shown(&unit["file"]), shown(&unit["cause"])))
+}
+
+pub(super) fn left_alone(file: &Path) -> String {
+    let file = file.display();
+    format!(
+        "`run` would leave {file} alone, since its name does not match the source's `pattern`, or starts with a dot."
+    )
+}
+
+fn print_steps(
+    result: &TrialResult,
+    PreviewOptions { files, limit, steps, .. }: &PreviewOptions,
+) -> Result<(), Failure> {
+    let rejects = first_rejects(result, *limit as usize)?;
     for (position, node) in
         result.outline.nodes.iter().enumerate().filter(|(_, node)| steps.is_empty() || steps.contains(&node.name))
     {

@@ -8,6 +8,7 @@ mod values;
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
+use millrace_runtime::AppSource;
 
 use crate::amend::{EditOptions, WriteOffOptions};
 use crate::authoring::{GraphOptions, InitOptions, PreviewOptions, TestOptions};
@@ -105,6 +106,9 @@ pub(crate) enum Command {
     },
     /// Print a shell's completions
     Completions { shell: clap_complete::Shell },
+    /// Do a job for the server that has started this process
+    #[command(hide = true)]
+    Job,
 }
 
 #[derive(Args)]
@@ -118,6 +122,13 @@ pub(crate) struct Apps {
     /// Change which actors share a thread, as this file says
     #[arg(long = "overlay", value_name = "FILE")]
     pub(crate) overlays: Vec<PathBuf>,
+}
+
+impl Apps {
+    pub(crate) fn first_source(&self) -> AppSource {
+        let source = AppSource::of_file(self.files[0].clone(), self.settings.iter().cloned().collect());
+        AppSource { overlays: self.overlays.clone(), ..source }
+    }
 }
 
 #[derive(Args)]
@@ -148,6 +159,9 @@ pub(crate) struct RunOptions {
     /// The certificate's private key (PEM)
     #[arg(long, value_name = "FILE", requires = "tls_cert")]
     pub(crate) tls_key: Option<PathBuf>,
+    /// Let the console edit the apps, or write the first if APP does not exist; needs MILLRACE_TOKEN
+    #[arg(long, conflicts_with_all = ["once", "cluster"])]
+    pub(crate) allow_editing: bool,
     /// How the log on standard error is written
     #[arg(long, value_name = "FORMAT", value_enum, default_value_t)]
     pub(crate) log_format: LogFormat,

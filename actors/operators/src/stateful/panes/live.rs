@@ -70,21 +70,32 @@ impl StatefulStep {
         self.shared_totals().map(|_| self.output_schema.project(&Vec::from_iter(2..2 + self.plan.key.len())))
     }
 
-    /// Up to `limit` rows after the cursor. With `key`, only that key's rows.
+    /// Each key with only these of its fields.
+    fn parts_of(&self, keys: &Keys, fields: &[usize]) -> Result<Keys, StoreError> {
+        let by = self.aggregate_key().unwrap_or_default();
+        let columns = keys.decode(&Vec::from_iter(by.fields.iter().map(|field| field.ty.arrow())));
+        let columns = columns.ok_or_else(|| StoreError::damaged("an aggregate's keys cannot be decoded"))?;
+        Ok(Keys::encode(&Vec::from_iter(fields.iter().map(|at| columns[*at].clone())), 0..keys.count()))
+    }
+
+    /// Up to `limit` rows after the cursor. `parts` has an entry for each field of `by`: the value that the rows must
+    /// have there, if any.
     pub fn open_rows(
         &self,
         reader: &dyn StateReader,
-        key: Option<&[ArrayRef]>,
+        parts: &[Option<ArrayRef>],
         after: Option<&Cursor>,
         limit: usize,
     ) -> Result<Page, StoreError> {
         let Some((folding, panes)) = self.shared_totals() else { return Ok(Page::default()) };
-        let shards = key.map_or(0..SHARDS as u8, |key| {
-            let columns: Vec<ArrayRef> = self.shard_by.iter().map(|entry| key[*entry].clone()).collect();
-            let shard = shard_of(Keys::encode(&columns, 0..1).get(0)) as u8;
-            shard..shard + 1
-        });
-        let key = key.map(|key| Keys::encode(key, 0..1).get(0).to_vec());
+        let given = Vec::from_iter((0..parts.len()).filter(|at| parts[*at].is_some()));
+        let encoded = |fields: &[usize]| {
+            let columns = fields.iter().map(|at| parts[*at].clone()).collect::<Option<Vec<_>>>();
+            columns.filter(|_| !given.is_empty()).map(|columns| Keys::encode(&columns, 0..1).get(0).to_vec())
+        };
+        let shard = encoded(&self.shard_by).map(|key| shard_of(&key) as u8);
+        let shards = shard.map_or(0..SHARDS as u8, |shard| shard..shard + 1);
+        let wanted = encoded(&given);
         let mut page = Page::default();
         let mut room = limit;
         let mut last = None;
@@ -103,8 +114,20 @@ impl StatefulStep {
                 for address in window.panes.iter().map(|pane| pane.address(shard)) {
                     totals.add_log(stored.header::<Summary>(address)?.log.map(|chunk| stored.chunk(address, chunk)))?;
                 }
-                let mut entries: Vec<_> = match &key {
-                    Some(key) => totals.table.find(key_hash(key), key).into_iter().collect(),
+                let mut entries: Vec<_> = match &wanted {
+                    Some(key) if given.len() == parts.len() => {
+                        totals.table.find(key_hash(key), key).into_iter().collect()
+                    }
+                    Some(wanted) => {
+                        let all = totals.sorted(|_| true);
+                        let found =
+                            self.parts_of(&all.iter().map(|entry| totals.table.key(*entry)).collect(), &given)?;
+                        all.into_iter()
+                            .zip(found.iter())
+                            .filter(|(_, its)| its == wanted)
+                            .map(|(entry, _)| entry)
+                            .collect()
+                    }
                     None => totals.sorted(|_| true),
                 };
                 entries.retain(|entry| after.is_none_or(|after| (cell, totals.table.key(*entry)) > after));

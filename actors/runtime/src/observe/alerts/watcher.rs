@@ -246,6 +246,8 @@ mod tests {
             rejects: BTreeMap::new(),
             last_failed_file: None,
             rules: String::new(),
+            edition: String::new(),
+            paused_by_operator: false,
             reload_error: None,
         };
         Observation {

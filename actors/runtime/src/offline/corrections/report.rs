@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use millrace_checkpoint::SinkCorrection;
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
-#[derive(Default, Serialize)]
+#[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
 pub struct CorrectionReport {
     /// The units that were done again.
     pub first_unit: u64,
@@ -24,7 +25,7 @@ pub struct CorrectionReport {
     pub unit: Option<u64>,
 }
 
-#[derive(Default, Serialize)]
+#[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
 pub struct SinkReport {
     /// Rows that have another row of the same key in their place.
     pub changed: u64,
@@ -34,7 +35,7 @@ pub struct SinkReport {
 }
 
 /// The sums of one column over the rows that differ, as exact decimal text.
-#[derive(Serialize)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct AmountReport {
     pub column: String,
     pub old: String,

@@ -3,7 +3,7 @@
 use actix_web::HttpResponse;
 use actix_web::http::StatusCode;
 use actix_web::web::Json;
-use millrace_runtime::{AggregatePage, LedgerPage, RejectList, Replayed};
+use millrace_runtime::{AggregatePage, LedgerPage, RejectList, Replayed, WaitingList};
 use serde::de::DeserializeOwned;
 
 use super::Reply;
@@ -37,29 +37,55 @@ pub(super) async fn summed<T: Merge + DeserializeOwned + Send + 'static>(mut rel
     Ok(Json(merge::all(relay.ask_all::<T>(&shards).await?)))
 }
 
-pub(super) async fn files(mut relay: Relay) -> Reply<LedgerPage> {
+/// The pages of the selected shards, each with its shard's name.
+enum Pages<T> {
+    /// One shard is selected, so its own cursors are in use.
+    Only(T),
+    Several(Vec<(String, T)>),
+}
+
+/// The cursor in this parameter is `SHARD:CURSOR_IN_THAT_SHARD` for each shard that has more, with commas between them.
+async fn pages<T: DeserializeOwned + Send + 'static>(relay: &mut Relay, parameter: &str) -> Result<Pages<T>, Problem> {
     let mut shards = relay.selected_shards()?;
     if let [only] = &shards[..] {
-        return Ok(Json(relay.ask(only, &relay.target(&[]), None).await?));
+        return Ok(Pages::Only(relay.ask(only, &relay.target(&[]), None).await?));
     }
-    let cursor = relay.take_parameter("before");
+    let cursor = relay.take_parameter(parameter);
     let starts: Option<Vec<_>> =
         cursor.iter().flat_map(|cursor| cursor.split(',')).map(|start| start.split_once(':')).collect();
     let starts = starts.filter(|starts| starts.iter().all(|(name, _)| shards.iter().any(|shard| shard.name == *name)));
-    let starts = starts.ok_or_else(|| bad_cursor("before"))?;
-    let before = |shard: &Recipient| {
-        starts.iter().find(|(name, _)| *name == shard.name).map(|(_, unit)| ("before", unit.to_string()))
+    let starts = starts.ok_or_else(|| bad_cursor(parameter))?;
+    let start = |shard: &Recipient| starts.iter().find(|(name, _)| *name == shard.name).map(|(_, start)| *start);
+    shards.retain(|shard| cursor.is_none() || start(shard).is_some());
+    let target = |shard: &Recipient| {
+        let start = start(shard).filter(|start| !start.is_empty()).map(|start| (parameter, start.to_owned()));
+        relay.target(start.as_slice())
     };
-    shards.retain(|shard| cursor.is_none() || before(shard).is_some());
-    let pages = relay.ask_each::<LedgerPage>(&shards, |shard| relay.target(before(shard).as_slice())).await;
-    let pages =
-        shards.iter().zip(pages).map(|(shard, page)| Ok((&*shard.name, page?))).collect::<Result<_, Problem>>()?;
-    Ok(Json(merge::ledger(pages, limit(&relay, DEFAULT_UNITS))))
+    let pages = shards.iter().zip(relay.ask_each::<T>(&shards, target).await);
+    pages.map(|(shard, page)| Ok((shard.name.clone(), page?))).collect::<Result<_, _>>().map(Pages::Several)
+}
+
+pub(super) async fn files(mut relay: Relay) -> Reply<LedgerPage> {
+    Ok(Json(match pages(&mut relay, "before").await? {
+        Pages::Only(page) => page,
+        Pages::Several(pages) => merge::ledger(pages, limit(&relay, DEFAULT_UNITS)),
+    }))
 }
 
 pub(super) async fn rejected_records(mut relay: Relay) -> Reply<RejectList> {
-    let shards = relay.selected_shards()?;
-    Ok(Json(merge::rejects(relay.ask_all(&shards).await?, limit(&relay, DEFAULT_UNITS))))
+    let after = relay.query.iter().find(|(name, _)| name == "after").map(|(_, cursor)| cursor.clone());
+    Ok(Json(match pages(&mut relay, "after").await? {
+        Pages::Only(page) => page,
+        Pages::Several(pages) => merge::rejects(pages, after.as_deref(), limit(&relay, DEFAULT_UNITS)),
+    }))
+}
+
+pub(super) async fn waiting_files(relay: Relay) -> Reply<WaitingList> {
+    let limit = limit(&relay, DEFAULT_UNITS);
+    let mut list = summed::<WaitingList>(relay).await?.0.unwrap_or_default();
+    list.more |= list.files.len() > limit;
+    list.files.truncate(limit);
+    Ok(Json(list))
 }
 
 pub(super) async fn replay(mut relay: Relay) -> Reply<Option<Replayed>> {

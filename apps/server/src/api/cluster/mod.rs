@@ -12,7 +12,7 @@ use actix_web::{HttpResponse, Route, guard};
 use futures_util::future::try_join_all;
 use millrace_cluster::{ClusterStatus, Node};
 use millrace_runtime::{
-    ActorStatus, AppStatus, CommandError, HistoryPoint, Outline, RejectCount, RetriedFiles, StreamSample,
+    ActorStatus, AppStatus, CommandError, FailedFiles, HistoryPoint, Outline, RejectCount, RetriedFiles, StreamSample,
 };
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::value::RawValue;
@@ -53,12 +53,14 @@ pub(super) fn route(id: &str, route: Route) -> Option<Route> {
         "getAggregate" => route.to(books::aggregates),
         "postRecords" => route.to(post),
         "listFiles" => route.to(books::files),
+        "listFailedFiles" => route.to(books::summed::<FailedFiles>),
+        "listWaitingFiles" => route.to(books::waiting_files),
         "retryFiles" => route.to(books::summed::<RetriedFiles>),
         "countRejects" => route.to(books::summed::<RejectCount>),
         "listRejects" => route.to(books::rejected_records),
         "replayRejects" => route.to(books::replay),
         "listSenders" | "forgetSender" => route.to(senders),
-        "applyCorrections" => route.to(correct),
+        "applyCorrections" | "getRerun" | "startRerun" | "cancelRerun" => route.to(correct),
         "reconcile" | "editRejects" | "writeOffRejects" => route.to(books::needs_single_server),
         "traceRecords" => route.to(trace),
         _ => return None,

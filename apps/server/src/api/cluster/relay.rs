@@ -2,11 +2,10 @@
 
 use std::fs::File;
 use std::future::{Ready, ready};
-use std::rc::Rc;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use actix_web::dev::{Extensions, Payload, ServiceRequest};
+use actix_web::dev::{Payload, ServiceRequest};
 use actix_web::http::StatusCode;
 use actix_web::web::Data;
 use actix_web::{FromRequest, HttpRequest};
@@ -34,9 +33,7 @@ const LONG_TIMEOUT: Duration = Duration::from_secs(3600);
 pub(in crate::api) fn route_to_shard(node: &Node, request: &mut ServiceRequest) -> Result<(), Problem> {
     let Some(part) = request.headers().get(RECIPIENT_HEADER).filter(|part| *part != NODE) else { return Ok(()) };
     let server = part.to_str().ok().and_then(|id| node.shard(id));
-    let mut data = Extensions::new();
-    data.insert(Data::from(server.ok_or_else(|| Problem::unavailable("it is not running on that node"))?));
-    request.add_data_container(Rc::new(data));
+    crate::api::use_server(request, server.ok_or_else(|| Problem::unavailable("it is not running on that node"))?);
     Ok(())
 }
 

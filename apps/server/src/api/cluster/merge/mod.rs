@@ -7,10 +7,11 @@ mod status;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use millrace_runtime::{
-    Books, HistoryPoint, Outline, OutlineNode, RejectCount, Replayed, RetriedFiles, StepBooks, StreamSample,
+    Books, FailedFiles, HistoryPoint, Outline, OutlineNode, RejectCount, Replayed, RetriedFiles, StepBooks,
+    StreamSample, WaitingList,
 };
 
 pub(super) use pages::{ledger, rejects};
@@ -68,6 +69,24 @@ impl Merge for RetriedFiles {
     }
 }
 
+impl Merge for FailedFiles {
+    fn absorb(&mut self, Self { files, more }: Self) {
+        self.files.extend(files);
+        self.files.sort_by(|one, other| other.failed_at.cmp(&one.failed_at));
+        // A file that was retried may have gone to another shard, and failed there.
+        let mut paths = HashSet::new();
+        self.files.retain(|file| file.path.clone().is_none_or(|path| paths.insert(path)));
+        self.more |= more;
+    }
+}
+
+impl Merge for WaitingList {
+    fn absorb(&mut self, Self { files, more }: Self) {
+        self.files.extend(files);
+        self.more |= more;
+    }
+}
+
 impl Merge for Replayed {
     fn absorb(&mut self, Self { records, partial, refused, handed_on, unfit, changed, complete }: Self) {
         self.records.absorb(records);
@@ -82,10 +101,23 @@ impl Merge for Replayed {
 
 /// Every shard has the whole graph, but counts only its own rows.
 impl Merge for Outline {
-    fn absorb(&mut self, Self { nodes, stages: _ }: Self) {
+    fn absorb(
+        &mut self,
+        Self { nodes, stages: _, traced_fields: _, holds_rejects: _, segments: _, uncorrected_sinks: _ }: Self,
+    ) {
         for (merged, node) in self.nodes.iter_mut().zip(nodes) {
-            let OutlineNode { name, rows, kind: _, subject: _, inputs: _, context: _, holds_rows: _, live_key: _ } =
-                node;
+            let OutlineNode {
+                name,
+                rows,
+                kind: _,
+                subject: _,
+                inputs: _,
+                context: _,
+                holds_rows: _,
+                live_key: _,
+                fields: _,
+                computed: _,
+            } = node;
             // The graphs differ while a reload has reached only some of the nodes.
             if merged.name == name {
                 merged.rows = all(merged.rows.into_iter().chain(rows));
@@ -100,6 +132,7 @@ impl Merge for StreamSample {
         let own_fields = self.fields.iter().map(|field| (&field.name, &field.r#type));
         if own_fields.eq(fields.iter().map(|field| (&field.name, &field.r#type))) {
             self.rows.extend(rows);
+            self.rows.sort_by(|one, other| one.at.cmp(&other.at));
             self.rows.drain(..self.rows.len().saturating_sub(SAMPLE_ROWS));
         }
     }

@@ -38,6 +38,8 @@ pub(in crate::api::cluster) fn status(
             lagging,
             history: _,
             rules: _,
+            edition,
+            paused_by_operator,
             rejects,
             sources,
             last_failed_file,
@@ -52,6 +54,8 @@ pub(in crate::api::cluster) fn status(
         };
         merged.state = more_severe(merged.state, state);
         causes.add(shard, state, cause);
+        merged.edition = edition;
+        merged.paused_by_operator |= paused_by_operator;
         merged.files.absorb(files);
         merged.records.absorb(records);
         merged.partial.absorb(partial);

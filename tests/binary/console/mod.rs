@@ -1,9 +1,27 @@
 //! The console, in Chromium.
 
+mod audit;
+mod browser;
+mod contact;
+mod controls;
+mod deployments;
+mod files;
+mod graph_edits;
+mod lookups;
+mod rows;
+mod studio;
+
 use serde_json::json;
 
-use crate::browser::{Browser, ENTER};
-use crate::site::{Site, assert_says, wait_for};
+use crate::site::{Running, Site, assert_says, wait_for};
+use browser::{Browser, ENTER};
+
+/// A server for the site's app, and its console at this page.
+fn open(site: &Site, page: &str) -> (Running, Browser) {
+    let server = site.serve("");
+    let browser = Browser::open(&format!("{}/#/app/{page}", server.url));
+    (server, browser)
+}
 
 const MARKUP: &str = "<img src=x onerror=document.title='taken'><b>bold";
 
@@ -50,8 +68,11 @@ fn an_operator_finds_what_is_wrong_and_mends_it_by_keyboard() {
     browser.activate("Lookups");
     browser.wait_text("Versions of subscribers");
     site.write("new.csv", "imsi,customer_id,plan\n001019999999999,9007199254740993,gold\n");
-    browser.choose_file(&site.path("new.csv"));
+    browser.choose_file("File", &site.path("new.csv"));
+    browser.tab_to("Even if");
     browser.activate("Load");
+    browser.wait_text("Nothing has changed yet");
+    browser.activate("Make these changes");
     browser.wait_text("subscribers is at version 2, with 4 rows: 1 added");
     browser.tab_to("imsi");
     browser.press(&format!("001019999999999{ENTER}"));
@@ -69,13 +90,14 @@ fn an_operator_finds_what_is_wrong_and_mends_it_by_keyboard() {
     browser.activate("Lookups");
     browser.wait_text("Roll back");
     browser.activate("Roll back");
-    browser.confirm();
+    browser.wait_text("0 added, 0 changed, 1 removed");
+    browser.activate("Make these changes");
     browser.wait_text("subscribers is at version 3, with 3 rows");
 
     browser.activate("Streams");
     browser.wait_text("Recent rows of switches");
     browser.activate("sink.sms");
-    assert_says(&browser.wait_text("Recent rows of sink.sms"), "SW3 1 100002 1 2026-03-02T09:00:00Z 0.09");
+    assert_says(&browser.wait_text("SW3 1 100002 1 2026-03-02T09:00:00Z 0.09"), "Recent rows of sink.sms");
     browser.photograph("streams");
 
     browser.activate("Aggregates");
@@ -141,12 +163,18 @@ fn it_asks_for_a_token_and_follows_the_theme() {
     let server = site.start(command);
     let browser = Browser::open(&server.url);
     assert!(!browser.wait_text("Sign in").contains("minimal"));
+    browser.photograph("sign-in");
     browser.press(&format!("wrong{ENTER}"));
     browser.wait_text("does not accept that token");
     browser.press(&format!("may look{ENTER}"));
     browser.wait_text("Nothing needs attention");
-    browser.activate("Pause");
-    browser.wait_text("this token may only read");
+    for (page, mark) in
+        [("actors", "minimal.sequencer"), ("corrections", "The ledger has no"), ("overview", "Dataflow")]
+    {
+        browser.go(&format!("minimal/{page}"));
+        assert_says(&browser.wait_text(mark), "Read only");
+        assert_eq!(browser.evaluate("document.querySelectorAll('main button').length"), 0, "{page}");
+    }
     browser.activate("Sign out");
     browser.wait_text("Sign in");
     browser.press(&format!("may all{ENTER}"));
@@ -156,15 +184,43 @@ fn it_asks_for_a_token_and_follows_the_theme() {
 
     let is_dark = || browser.evaluate("getComputedStyle(document.body).backgroundColor.match(/\\d+/)[0] < 128") == true;
     for scheme in ["light", "dark"] {
-        let features = json!({ "features": [{ "name": "prefers-color-scheme", "value": scheme }] });
-        browser.send("/goog/cdp/execute", json!({ "cmd": "Emulation.setEmulatedMedia", "params": features }));
+        browser.prefer(scheme);
         assert_eq!(is_dark(), scheme == "dark");
     }
-    browser.photograph("dark");
     browser.tab_to("Theme");
     browser.press("L");
     browser.send("/refresh", json!({}));
     browser.wait_text("The app is paused");
     assert!(!is_dark());
     browser.assert_no_errors();
+}
+
+#[test]
+fn a_link_to_what_is_not_there_opens_nothing_else() {
+    let site = Site::of_example("rating");
+    let (_server, browser) = open(&site, "overview");
+    assert!(!browser.wait_text("This server has no app app. Its apps are: rating.").contains("Books"));
+    for (address, said) in [
+        ("rating/bills", "This server has no page bills."),
+        ("rating/streams?name=other", "The app has no such stream."),
+        ("rating/lookups?segment=other", "This server has no segment other."),
+        ("rating/aggregates?step=other", "The app has no aggregate other"),
+    ] {
+        browser.go(address);
+        browser.wait_text(said);
+    }
+    browser.assert_no_errors();
+}
+
+#[test]
+fn the_log_is_filtered_by_level() {
+    let site = Site::new(crate::site::COPY);
+    let (server, browser) = open(&site, "logs");
+    server.call("POST", "/v1/actors/app.sequencer/fail", "");
+    assert_says(&browser.wait_text("panicked in a drill"), "the console is at");
+    browser.fill("Containing", "info ");
+    assert_says(&browser.wait_gone("panicked in a drill"), "the console is at");
+    browser.fill("Containing", " ");
+    browser.select("Level", "errors");
+    assert!(!browser.wait_text("panicked in a drill").contains("the console is at"));
 }
