@@ -1,11 +1,13 @@
 //! Editing apps through the admin API: who may, and what becomes of the file and the records.
 
 use std::fs::{self, Permissions};
+use std::io::Write;
+use std::net::TcpStream;
 use std::os::unix::fs::{PermissionsExt, symlink};
 
 use serde_json::{Value, json};
 
-use crate::site::{COPY, Running, Site, assert_says, expect_status, lines, table, wait_for};
+use crate::site::{COPY, Running, Site, assert_says, expect_status, free_port, lines, table, wait_for};
 
 pub(crate) const TOKEN: &str = "may edit";
 const APP: &str = "/v1/studio/apps/app";
@@ -168,4 +170,29 @@ fn the_plan_tells_what_becomes_of_each_step() {
             ["e", null, "new"]
         ])
     );
+}
+
+#[test]
+fn a_socket_and_a_history_go_on_after_a_restart() {
+    let port = free_port();
+    let app = |segment: &str| {
+        let source = format!("tcp: {{ listen: '127.0.0.1:{port}' }}\n    format: {{ csv: {{ header: false }} }}");
+        let text = regex::Regex::new("files: .*").unwrap().replace(&with_segment(segment), source).into_owned();
+        text + "history: { store: { directory: history } }\n"
+    };
+    let site = Site::new(&app("plans0"));
+    site.write("plans.csv", "id\n1\n");
+    fs::create_dir(site.path("history")).unwrap();
+    let server = serve(&site, "");
+    for round in 0..3 {
+        let mut sender = None;
+        wait_for("the socket", || sender.insert(TcpStream::connect(("127.0.0.1", port))).is_ok());
+        writeln!(sender.unwrap().unwrap(), "{}", lines(round * 10..(round + 1) * 10).join("\n")).unwrap();
+        wait_for("the records", || site.rows("rows").len() as u64 == (round + 1) * 10);
+        assert_eq!(apply(&server, &app(&format!("plans{}", round + 1))).0, 200);
+    }
+    server.stop();
+    ["state", "out"].iter().for_each(|lost| fs::remove_dir_all(site.path(lost)).unwrap());
+    site.expect(0, "restore app.yaml");
+    assert_eq!(site.rows("rows"), lines(0..30));
 }

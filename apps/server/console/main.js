@@ -19,7 +19,7 @@ import { signIn } from "./sign-in.js";
 import { streams } from "./streams.js";
 import { studio } from "./studio/entrance.js";
 import { trace } from "./trace.js";
-import { badge, hint } from "./widgets.js";
+import { badge } from "./widgets.js";
 import { capitalised } from "./words.js";
 
 const PERIOD_MS = 2000;
@@ -115,11 +115,13 @@ function openPage() {
   const key = JSON.stringify([location.hash, access, Boolean(statusOf(app))]);
   if (open?.key === key) return open;
   const { content, refresh } = pageFor(app, page)({ app, query });
-  const notice = h("div", {}, refresh && hint("Asking the server…"));
+  // Beside the heading, so that nothing moves under the pointer when it goes.
+  const busy = h("small", { class: "faint" }, refresh && "Asking the server…");
+  const notice = h("div");
   const main = element("main");
   const hadFocus = main.contains(document.activeElement);
   main.replaceChildren();
-  show(main, h("h1", {}, capitalised(page)), notice, content);
+  show(main, h("h1", {}, capitalised(page), " ", busy), notice, content);
   if (hadFocus) main.focus();
   const refreshPage = async (/** @type {boolean} */ isForced) => {
     const { askedAt } = known;
@@ -131,6 +133,7 @@ function openPage() {
     } catch (error) {
       show(notice, h("p", { role: "alert", class: "outcome bad" }, /** @type {Error} */ (error).message));
     }
+    busy.remove();
   };
   open = { key, refresh: inTurn(refreshPage) };
   return open;

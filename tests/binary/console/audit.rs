@@ -1,7 +1,7 @@
 //! Trace, reconciliation, editing rejects, and corrections.
 
 use super::{Browser, open};
-use crate::site::{Running, Site, assert_says, sorted};
+use crate::site::{Running, Site, assert_says, sorted, wait_for};
 
 fn rated() -> (Site, Running, Browser) {
     let site = Site::new(
@@ -88,6 +88,7 @@ fn corrections_are_shown_before_they_are_sent() {
     browser.click("Apply the corrections");
     browser.answer("the wrong deck");
     assert_says(&browser.wait_text("The corrections have committed as unit 2."), "rows: charge -0.50\nthe wrong deck");
+    wait_for("the corrections", || site.rows("rows").len() > 2);
     assert_eq!(sorted(site.rows("rows")), ["1,-2.00", "1,1.50", "1,2.00", "2,0.60"]);
     assert_eq!(server.app()["state"], "running");
     assert_eq!(server.log().matches("a.csv").count(), 1, "the rerun is not in the server's log");

@@ -16,7 +16,10 @@ const MAX_TABS: usize = 200;
 /// A script that gives the control whose name is its argument, or else the first whose name starts so.
 const FIND: &str = "const nameOf = (it) => (it.ariaLabel ?? (it.labels?.[0] ?? it).textContent).trim();
     const all = [...document.querySelectorAll('a, button, input, select, textarea, [role=button]')];
-    return all.find((it) => nameOf(it) === arguments[0]) ?? all.find((it) => nameOf(it).startsWith(arguments[0]))";
+    const found = all.find((it) => nameOf(it) === arguments[0]) ?? all.find((it) => nameOf(it).startsWith(arguments[0]));
+    // A result may stick to the edge of the window, where WebDriver would scroll to.
+    found?.scrollIntoView({ block: 'center' });
+    return found";
 
 pub(super) struct Browser {
     agent: ureq::Agent,
@@ -54,10 +57,13 @@ impl Browser {
 
     #[track_caller]
     pub(super) fn send(&self, command: &str, body: Value) -> Value {
+        self.try_send(command, &body).unwrap_or_else(|error| panic!("{command}: {} for {body}", error["message"]))
+    }
+
+    fn try_send(&self, command: &str, body: &Value) -> Result<Value, Value> {
         let mut reply = self.agent.post(format!("{}{command}", self.session)).send(body.to_string()).unwrap();
         let mut answer: Value = reply.body_mut().read_to_string().unwrap().parse().unwrap();
-        assert!(reply.status().is_success(), "{command}: {} for {body}", answer["value"]["message"]);
-        answer["value"].take()
+        if reply.status().is_success() { Ok(answer["value"].take()) } else { Err(answer["value"].take()) }
     }
 
     #[track_caller]
@@ -95,12 +101,16 @@ impl Browser {
     /// The colour of the result that has this text: `good`, `warn` or `bad`.
     #[track_caller]
     pub(super) fn wait_outcome(&self, part: &str) -> String {
-        self.wait_text(part);
         let script = format!(
-            "[...document.querySelectorAll('.outcome')].find((it) => it.innerText.includes({})).classList[1]",
+            "[...document.querySelectorAll('.outcome')].find((it) => it.innerText.includes({}))?.classList[1]",
             json!(part)
         );
-        self.evaluate(&script).as_str().unwrap().to_owned()
+        let mut tone = Value::Null;
+        self.wait_until(part, |_| {
+            tone = self.evaluate(&script);
+            tone.is_string()
+        });
+        tone.as_str().unwrap().to_owned()
     }
 
     /// `address` is what follows `#/`.
@@ -108,30 +118,32 @@ impl Browser {
         self.evaluate(&format!("location.hash = {}", json!(format!("#/{address}"))));
     }
 
+    /// Waits until the page has its content, and the control is in it.
     #[track_caller]
     fn find(&self, name: &str) -> Value {
         let mut found = Value::Null;
-        self.wait_until(&format!("the control {name}"), |_| {
+        self.wait_until(&format!("the control {name}"), |shown| {
             found = self.send("/execute/sync", json!({ "script": FIND, "args": [name] }));
-            found.is_object()
+            found.is_object() && !shown.contains("Asking the server")
         });
         found
     }
 
+    /// A refresh may replace the control after it has been found. It is then found again.
     #[track_caller]
     fn command(&self, name: &str, command: &str, body: Value) {
-        let found = self.find(name);
-        let element = found.as_object().unwrap().values().next().unwrap().as_str().unwrap();
-        self.send(&format!("/element/{element}/{command}"), body);
+        wait_for(name, || {
+            let found = self.find(name);
+            let element = found.as_object().unwrap().values().next().unwrap().as_str().unwrap();
+            let result = self.try_send(&format!("/element/{element}/{command}"), &body);
+            let is_stale = result.as_ref().is_err_and(|error| error["error"] == "stale element reference");
+            assert!(is_stale || result.is_ok(), "{command} {name}: {result:?}");
+            !is_stale
+        });
     }
 
     #[track_caller]
     pub(super) fn click(&self, name: &str) {
-        // A result may stick to the edge of the window, where WebDriver would scroll to.
-        self.send(
-            "/execute/sync",
-            json!({ "script": "arguments[0].scrollIntoView({ block: 'center' })", "args": [self.find(name)] }),
-        );
         self.command(name, "click", json!({}));
     }
 
@@ -151,10 +163,16 @@ impl Browser {
 
     #[track_caller]
     pub(super) fn select(&self, name: &str, option: &str) {
-        let script = "const [list, text] = arguments;
-            list.value = [...list.options].find((it) => it.text === text).value;
-            for (const kind of ['input', 'change']) list.dispatchEvent(new Event(kind, { bubbles: true }))";
-        self.send("/execute/sync", json!({ "script": script, "args": [self.find(name), option] }));
+        let script = format!(
+            "const list = (function () {{ {FIND} }})(arguments[0]);
+            const option = [...list?.options ?? []].find((it) => it.text === arguments[1]);
+            if (!option) return false;
+            list.value = option.value;
+            return ['input', 'change'].every((kind) => list.dispatchEvent(new Event(kind, {{ bubbles: true }})))"
+        );
+        self.wait_until(option, |_| {
+            self.send("/execute/sync", json!({ "script": script, "args": [name, option] })) == true
+        });
     }
 
     pub(super) fn devtools(&self, command: &str, parameters: Value) -> Value {

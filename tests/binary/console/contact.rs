@@ -3,6 +3,7 @@
 use std::fs::File;
 
 use rustix::process::Signal;
+use serde_json::json;
 
 use super::{Browser, ENTER, open};
 use crate::site::{COPY, Owned, Site, assert_says, free_port, wait_for};
@@ -12,13 +13,19 @@ fn a_frozen_server_is_reported_while_its_request_still_waits() {
     let site = Site::new(COPY);
     let (server, browser) = open(&site, "overview");
     browser.wait_text("Nothing needs attention");
-    // The browser's own clock runs ahead by six seconds and stops, so the load of the machine does not matter.
+    // An answer that was under way may end the first warning at once, so the page is noted as it is then.
+    browser.evaluate(
+        "new MutationObserver(() => window.warned ??= [document.body.innerText, document.title, document.querySelector('header .good')])
+            .observe(document.querySelector('#offline'), { childList: true })",
+    );
     server.signal(Signal::STOP);
-    browser.devtools("Emulation.setVirtualTimePolicy", serde_json::json!({ "policy": "advance", "budget": 6000 }));
-    let shown = browser.wait_text("The server does not answer. The last contact was at ");
-    assert_says(&shown, "app unknown");
-    assert_eq!(browser.evaluate("document.querySelectorAll('header .good').length"), 0);
-    assert_eq!(browser.evaluate("document.title"), "(unknown) Overview of app - Millrace");
+    // The browser's own clock runs ahead by six seconds and stops, so the load of the machine does not matter.
+    browser.devtools("Emulation.setVirtualTimePolicy", json!({ "policy": "advance", "budget": 6000 }));
+    wait_for("the warning", || browser.evaluate("window.warned").is_array());
+    let warned = browser.evaluate("window.warned");
+    assert_says(warned[0].as_str().unwrap(), "The server does not answer. The last contact was at ");
+    assert_says(warned[0].as_str().unwrap(), "app unknown");
+    assert_eq!([&warned[1], &warned[2]], [&json!("(unknown) Overview of app - Millrace"), &json!(null)]);
     server.signal(Signal::CONT);
     assert_says(&browser.wait_gone("The server does not answer"), "app running");
 }

@@ -3,7 +3,7 @@
 use std::fs;
 
 use super::open;
-use crate::site::{COPY, Site, assert_says};
+use crate::site::{COPY, Site, assert_says, squeezed};
 
 fn fragile() -> Site {
     Site::new(&format!("{COPY}supervision: {{ max_restarts: 0 }}\n"))
@@ -22,10 +22,7 @@ fn the_result_of_resume_goes_when_the_app_stops() {
 
     browser.click("Actors");
     assert!(!browser.wait_text("It waits until app.sequencer is restarted.").contains("restarting"));
-    assert_says(
-        &crate::site::squeezed(&site.expect(0, &format!("actors --url {}", server.url))),
-        "app.archiver waiting",
-    );
+    assert_says(&squeezed(&site.expect(0, &format!("actors --url {}", server.url))), "app.archiver waiting");
     browser.click("Restart app.sequencer");
     assert_eq!(browser.wait_outcome("app.sequencer runs again"), "good");
     server.call("POST", "/v1/actors/app.sequencer/fail", "");

@@ -13,7 +13,7 @@ mod studio;
 
 use serde_json::json;
 
-use crate::site::{Running, Site, assert_says, wait_for};
+use crate::site::{COPY, Running, Site, assert_says, wait_for};
 use browser::{Browser, ENTER};
 
 /// A server for the site's app, and its console at this page.
@@ -214,7 +214,7 @@ fn a_link_to_what_is_not_there_opens_nothing_else() {
 
 #[test]
 fn the_log_is_filtered_by_level() {
-    let site = Site::new(crate::site::COPY);
+    let site = Site::new(COPY);
     let (server, browser) = open(&site, "logs");
     server.call("POST", "/v1/actors/app.sequencer/fail", "");
     assert_says(&browser.wait_text("panicked in a drill"), "the console is at");

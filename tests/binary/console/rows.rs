@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::open;
-use crate::site::{COPY, Site, assert_says, table};
+use crate::site::{COPY, Site, assert_says, lines, table, wait_for};
 
 #[test]
 fn a_stream_shows_its_latest_rows() {
@@ -59,7 +59,7 @@ sinks:
         browser.fill("plan", plan);
         browser.click("Find key");
         let keys = "[...document.querySelectorAll('tbody tr')].map(({ cells }) => `${cells[2].textContent} ${cells[3].textContent}`).sort()";
-        crate::site::wait_for(imsi, || browser.evaluate(keys) == found);
+        wait_for(imsi, || browser.evaluate(keys) == found);
     }
 
     let mut rows = 0;
@@ -82,9 +82,11 @@ sinks:
 fn rejects_are_paged_and_searched_and_a_replay_links_to_its_records() {
     let site =
         Site::new(&COPY.replace("sinks:", "chain: { steps: [reject: { when: id >= 0, reason: unwanted }] }\nsinks:"));
-    site.deliver("a.csv", table(0..130));
-    site.deliver("b.csv", table(130..250));
     let (server, browser) = open(&site, "overview");
+    wait_for("a point to count from", || server.get("/v1/apps/app/history")[0].is_object());
+    site.deliver("a.csv", table(0..130));
+    server.wait_committed(1);
+    site.deliver("b.csv", table(130..250));
     browser.wait_text("100% of the last 15 minutes' records were rejected");
     browser.click("Rejects");
     browser.wait_text("unwanted 250");
@@ -97,7 +99,7 @@ fn rejects_are_paged_and_searched_and_a_replay_links_to_its_records() {
             browser.click("Older rejects");
         }
     }
-    assert_eq!(seen, [crate::site::lines(130..250), crate::site::lines(0..130)].concat());
+    assert_eq!(seen, [lines(130..250), lines(0..130)].concat());
 
     browser.fill("Record or detail contains", "7,N7");
     browser.click("Search");

@@ -96,6 +96,8 @@ fn the_tutorials_app_is_built_in_the_browser_alone() {
     browser.wait_text("tariff.csv is on the server.");
     browser.add("input", "reject", "", "when: seconds IS NULL OR seconds < 0\nreason: no_duration");
     browser.add("chain.1.reject", "lookup", "", "{ store: tariff.by_number, key: [called], reject_as: no_tariff }");
+    // Completion knows the step's fields once the app has been checked with it.
+    browser.select("After the step", "chain.2.lookup");
     browser.add("chain.2.lookup", "set", "", "charge: round(per_minut * seconds / 60, 4)");
     browser.wait_text("unknown field `per_minut`");
     let marked = "document.querySelector('.editor').shadowRoot.querySelector('.cm-lintRange-error')?.textContent";

@@ -63,13 +63,13 @@ export async function workbench(app, root) {
     isChecked = true;
     if (text.trim() === "") return show(mistakeList);
     const checked = await post([...route, "check"], { text: draft.forFile }).catch((error) => error);
+    outline = checked.outline ?? outline;
     if (text !== draft.text) return;
     mistakeList.classList.remove("outdated");
     if (checked instanceof Error) {
       isChecked = false;
       return show(mistakeList, h("p", { class: "outcome bad" }, `The text is not checked. ${checked.message}`));
     }
-    outline = checked.outline ?? outline;
     editor.mark(checked.mistakes);
     debug.offer(outline);
     showMistakes(checked.mistakes);

@@ -154,6 +154,10 @@ fn print_load(loaded: &Value) {
             say(format_args!("  {sign} {}", row(values)));
         }
     }
+    let changed: u64 = ["added", "changed", "removed"].iter().filter_map(|kind| loaded["preview"][kind].as_u64()).sum();
+    if (1..changed).contains(&(items(&loaded["preview"]["rows"]).len() as u64)) {
+        say("  ...");
+    }
     print_undone("It undoes", &loaded["undone"]);
 }
 
