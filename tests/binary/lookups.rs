@@ -142,7 +142,7 @@ fn a_segment_whose_columns_have_changed_must_be_loaded_again() {
     let site = Site::new(APP);
     site.serve("").call("PUT", CRM, format!("{HEADER}1,030,1,\n"));
     site.edit("number: text", "number: int");
-    assert!(site.expect(0, "check app.yaml --state").contains("the segment `crm` must be loaded again"));
+    assert!(site.expect(0, "check app.yaml --state").contains("until the segment `crm` is loaded again"));
     let server = site.serve("");
     wait_for("the cause", || server.app()["cause"].as_str().unwrap().contains("no column `number` of this type"));
     assert_eq!(server.call("PUT", CRM, format!("{HEADER}1,030,1,\n"))["version"], 2);

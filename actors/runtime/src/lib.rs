@@ -47,7 +47,7 @@ pub use observe::{
 };
 pub use offline::{
     AmountReport, CorrectionGoal, CorrectionReport, CorrectionRequest, Job, Rejection, Rerun, RerunRequest, Runner,
-    SinkReport, Trial, TrialResult, ask as ask_state, forget_sender, outdated_segments, plan_edits,
+    SinkReport, Trial, TrialResult, ask as ask_state, changed_segments, forget_sender, outdated_segments, plan_edits,
     work_out_corrections,
 };
 pub use offline::{BackupChoices, RestoredApp, Rewound, restore_backup, restore_history};

@@ -32,6 +32,10 @@ export class Contact {
     return result;
   }
 
+  get isLost() {
+    return document.body.classList.contains("stale");
+  }
+
   lose(cause = "The server does not answer.") {
     show(
       this.banner,

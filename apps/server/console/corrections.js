@@ -64,6 +64,32 @@ function orderOf(values) {
   };
 }
 
+/**
+ * An order in words. Two orders that do the same have the same words.
+ * @param {any} order
+ */
+function described({ calls_since, calls_until, time, since, until, file, lookups, edited_app, leave }) {
+  const calls = [
+    calls_since && `since ${calls_since}`,
+    calls_until && `before ${calls_until}`,
+    time.length > 0 && `by ${time.join(" and ")}`,
+    since && `committed since ${since}`,
+    until && `committed before ${until}`,
+    file && `in ${file}`,
+  ].filter(Boolean);
+  const causes = [
+    ...lookups.map((/** @type {string} */ name) => `the rows of ${name.split("@")[0]}`),
+    edited_app && "the edited app",
+  ].filter(Boolean);
+  return [
+    calls.length > 0 ? `the calls ${calls.join(", ")}` : "all calls",
+    causes.length > 0 && `with ${causes.join(" and ")}`,
+    leave.length > 0 && `leaving ${leave.join(" and ")}`,
+  ]
+    .filter(Boolean)
+    .join(", ");
+}
+
 /** @param {any} report */
 function differencesOf({ first_unit, last_unit, lookups, sinks, held_before, held_after, has_steps, left_sinks }) {
   // A sink's name and counts stand only beside its first amount.
@@ -118,7 +144,7 @@ export function corrections({ app }) {
     const lookups = order.lookups.map((/** @type {string} */ name) =>
       name in report.lookups ? `${name}@${report.lookups[name]}` : name,
     );
-    const note = prompt("Send these corrections through the app's sinks?\nSay why, for the ledger:");
+    const note = prompt(`Send the corrections of ${described(order)}?\nSay why, for the ledger:`);
     return note === null ? null : start({ ...order, lookups, apply: true, note });
   }
 
@@ -139,7 +165,11 @@ export function corrections({ app }) {
     if (!order.apply && units.some(({ unit }) => unit > report.last_unit))
       return [line("warn", "Corrections have committed since this dry run, so its figures are out of date.")];
     if (!order.apply) {
-      const button = outcome.button("Apply", `the corrections of ${when(started_at)}`, () => apply({ order, report }));
+      const asked = request.querySelector("form");
+      const button =
+        asked && described(orderOf(new FormData(asked))) !== described(order)
+          ? line("warn", "The form has changed since. Work out the corrections again to apply them.")
+          : outcome.button("Apply", `the corrections of ${when(started_at)}`, () => apply({ order, report }));
       return [
         line("warn", `This was a dry run at ${when(started_at)}, and nothing has changed.`),
         ...differencesOf(report),
@@ -159,8 +189,14 @@ export function corrections({ app }) {
 
   /** @type {any[]} */
   let units = [];
-  /** @type {string | undefined} */
-  let lastEnd;
+  /** @type {any} */
+  let rerun = null;
+  const showLast = () =>
+    show(
+      last,
+      rerun && section("The last rerun", h("p", {}, `Of ${described(rerun.order)}.`), verdictOf(rerun, units)),
+    );
+  request.addEventListener("input", showLast);
   // The search goes through the whole ledger.
   const askForUnits = paced(async () => {
     ({ units } = await get(["apps", app, "files"], { outcome: "corrected", limit: MAX_LISTED }));
@@ -168,17 +204,20 @@ export function corrections({ app }) {
 
   /** @param {import("./page.js").Moment} moment */
   async function refresh(moment) {
-    const [outline, rerun] = await Promise.all([get(["apps", app, "graph"]), get(route)]);
-    await askForUnits({ ...moment, isForced: moment.isForced || rerun?.ended_at !== lastEnd });
-    lastEnd = rerun?.ended_at;
+    const [outline, latest] = await Promise.all([get(["apps", app, "graph"]), get(route)]);
+    await askForUnits({ ...moment, isForced: moment.isForced || latest?.ended_at !== rerun?.ended_at });
+    rerun = latest;
     const dryRun = form(fieldsOf(outline, rerun?.order), "Work out the corrections", (values, submit) =>
-      outcome.run(submit, () => start(orderOf(values))),
+      outcome.run(submit, async () => {
+        if (!values.has("lookups") && !values.has("edited_app")) throw new Error("Tick what was wrong.");
+        return start(orderOf(values));
+      }),
     );
     const intro = hint(
       "This rates the chosen calls again, and shows what would differ. Nothing changes until you apply it.",
     );
     show(request, access.may_change && section("Rate again", intro, dryRun));
-    show(last, rerun && section("The last rerun", verdictOf(rerun, units)));
+    showLast();
     const amountsOf = (/** @type {any} */ unit) =>
       Object.entries(unit.corrected ?? {}).map(
         ([sink, { amounts }]) => `${sink}: ${listed(Object.fromEntries(amounts))}\n`,

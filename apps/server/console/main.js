@@ -196,6 +196,12 @@ element("#sign-out").addEventListener("click", () => {
   location.reload();
 });
 
+// A link works also while the server does not answer.
+addEventListener("hashchange", () => {
+  if (!contact.isLost || known.askedAt === 0) return;
+  openPage();
+  showHeader(false);
+});
 for (const event of ["hashchange", "refresh"]) addEventListener(event, () => update(true));
 document.addEventListener("visibilitychange", () => update(false));
 setInterval(() => document.hidden || update(false), PERIOD_MS);

@@ -1,12 +1,12 @@
 // An app's overview: what is wrong, its books, its actors and its last hour.
 
-import { get } from "./api.js";
+import { access, get } from "./api.js";
 import { chart } from "./chart.js";
 import { controls } from "./controls.js";
 import { h, show } from "./dom.js";
 import { address, paced, Rates, refreshNow } from "./page.js";
 import { troublesOf } from "./troubles.js";
-import { badge, choice, facts, healthOf, section, toneOf } from "./widgets.js";
+import { badge, choice, facts, healthOf, hint, section, toneOf } from "./widgets.js";
 import { booksOfSteps, grouped } from "./words.js";
 
 const SLOW_MS = 1000;
@@ -150,6 +150,12 @@ export function overview({ app }) {
         figures.map(([name, number]) => [name, grouped(number)]),
       ),
       facts("facts", booksOfSteps(status.steps)),
+      !access.is_cluster &&
+        hint(
+          "Each record counts as it was first read. For the books after replays and corrections, ",
+          h("a", { href: address(app, "reconciliation", { since: "1970-01-01" }) }, "see the reconciliation"),
+          ".",
+        ),
     );
     const columns = stages.map((/** @type {any} */ stage) =>
       h("div", { class: "stage" }, h("h3", {}, ROLES[stage.role]), combined(named(stage.actors)).map(node)),

@@ -78,14 +78,17 @@ export function reconciliation({ app, query }) {
         report.balances ? "The books balance." : "The books do not balance.",
       ),
       report.discrepancies.map(discrepancy),
-      failed_files + duplicate_files > 0 &&
-        h("li", { class: "warn" }, `Files that were not read: ${failed_files} failed, ${duplicate_files} duplicate.`),
     );
     const numbers = units > 0 ? ` (${first_unit} to ${last_unit})` : "";
     const range = `From ${when(since) ?? "the start of the ledger"} to ${when(until) ?? "now"}`;
     show(
       accounts,
       h("p", {}, `${range}: ${count(units, "unit")}${numbers}.`),
+      failed_files + duplicate_files > 0 &&
+        hint(
+          `The accounts leave out ${count(failed_files, "failed attempt")} to read a file, and ${count(duplicate_files, "duplicate file")}. `,
+          h("a", { href: address(app, "files") }, "See which files are still to mend"),
+        ),
       report.notes.map((/** @type {string} */ note) => hint(note)),
       accountsOf(report),
       asOf(),

@@ -67,9 +67,12 @@ export function rejects({ app, query }) {
   }
 
   /** @param {any} record */
-  const actionsOfRecord = ({ id }) => [
+  const actionsOfRecord = ({ id, file, raw }) => [
     mayAmend && outcome.button("Edit", id, () => edit(id)),
-    mayAmend && outcome.button("Write off", id, () => writeOff(app, { id }, `the reject ${id}`)),
+    mayAmend &&
+      outcome.button("Write off", id, () =>
+        writeOff(app, { id }, `the reject ${id}${file ? ` of ${file}` : ""} (${(raw ?? "").slice(0, 200)})`),
+      ),
   ];
 
   async function refresh() {

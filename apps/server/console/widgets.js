@@ -27,6 +27,9 @@ const TONES = {
   ERROR: "bad",
 };
 
+/** The attributes of a field that takes the name of a step or a test case. */
+export const AS_NAME = { pattern: "[A-Za-z0-9_][A-Za-z0-9_\\-]*", title: "Use only letters, digits, _ and -." };
+
 /** @param {string} word */
 export const toneOf = (word) => TONES[word] ?? "";
 
@@ -160,7 +163,9 @@ export function choice(label, name, options, chosen = null) {
  * @param {(values: FormData, button: HTMLButtonElement) => unknown} send
  */
 export function form(fields, label, send) {
-  const submit = h("button", {}, label);
+  // The second click of a double click may land on a form that has taken the place of the first.
+  const click = (/** @type {any} */ event) => event.detail > 1 && event.preventDefault();
+  const submit = h("button", { click }, label);
   const element = h("form", {}, ...fields, submit);
   element.addEventListener("submit", (event) => {
     event.preventDefault();

@@ -76,7 +76,13 @@ fn corrections_are_shown_before_they_are_sent() {
     browser.go("app/corrections");
     browser.fill("Calls before", "2026-03-05");
     browser.click("Work out the corrections");
+    assert_eq!(browser.wait_outcome("Tick what was wrong."), "bad");
+    browser.click("The app, which has been edited");
+    browser.fill("File name", "none.csv");
+    browser.click("Work out the corrections");
     assert_eq!(browser.wait_outcome("It failed at"), "bad");
+    browser.click("The app, which has been edited");
+    browser.fill("File name", " ");
     browser.click("The rows of tariffs");
     browser.click("Work out the corrections");
     assert_says(&browser.wait_text("This was a dry run"), "rows 1 0 0 charge 2.00 1.50 -0.50");
@@ -84,6 +90,12 @@ fn corrections_are_shown_before_they_are_sent() {
     assert_eq!(site.rows("rows"), ["1,2.00", "2,0.60"]);
 
     // What is applied is what was shown.
+    browser.fill("Calls before", "2026-03-20");
+    let shown = browser.wait_text("The form has changed since.");
+    assert!(
+        shown.contains("Of the calls before 2026-03-05, with the rows of tariffs.") && !shown.contains("\nApply\n")
+    );
+    browser.fill("Calls before", "2026-03-05");
     server.call("PATCH", "/v1/lookups/tariffs", "zone,price\nuk,9\n");
     browser.click("Apply the corrections");
     browser.answer("the wrong deck");

@@ -181,6 +181,11 @@ fn the_debugger_steps_one_record_through_and_stops_on_a_condition() {
     browser.click("Stop at the next");
     assert_says(&browser.wait_text("A row that a step has emitted."), "window_start");
 
+    let token = [("authorization", &*format!("Bearer {TOKEN}"))];
+    assert_eq!(server.request("PATCH", "/v1/lookups/tariff", &token, "prefix,zone,per_minute\n44,uk,1\n").0, 200);
+    browser.click("Run the sample");
+    assert_eq!(browser.wait_outcome("tariff.csv in this run. The server's rows have been changed since."), "warn");
+
     browser.click("Run the test cases");
     assert_eq!(browser.wait_outcome("passed."), "good");
     browser.retype("THEN 0.09", "THEN 0.19");
@@ -203,7 +208,8 @@ fn an_edit_is_completed_reviewed_applied_and_undone() {
     site.deliver("a.csv", table(0..2));
     let (_server, browser) = open(&site, "");
     wait_for("the first file", || site.rows("rows").len() == 2);
-    browser.retype("rows: {}", "rows:\n    ");
+    browser.retype("rows: {}", "rows:");
+    browser.press(ENTER);
     browser.complete("colu", "columns");
     browser.press("[");
     browser.complete("no", "note");
@@ -211,6 +217,7 @@ fn an_edit_is_completed_reviewed_applied_and_undone() {
     browser.click("Review and apply");
     let shown = browser.wait_text("without a restart");
     ["- rows: {}", "+ columns: [note]", "once keeps its state"].iter().for_each(|part| assert_says(&shown, part));
+    assert!(!shown.contains("- name: app"), "{shown}");
     browser.photograph("studio-review");
     browser.apply();
     assert_eq!(site.read("app.yaml"), written.replace("rows: {}", "rows:\r\n    columns: [note]"));
@@ -244,6 +251,18 @@ fn a_step_is_rewired_and_removed_in_the_graph() {
         "chain:\n  steps:\n    # Only large ids.\n    - filter: id > 1\n    - set: { note: upper(note) } # loud\n";
     let site = Site::new(&COPY.replace("sinks:", &format!("{steps}sinks:")));
     let (_server, browser) = open(&site, "");
+    browser.click("Choose chain.1.filter");
+    browser.select("Add after it", "dedup");
+    browser.fill("Name", "once");
+    browser.click("Add");
+    assert_eq!(browser.wait_outcome("where chain.2.set cannot read it"), "bad");
+    browser.select("Add after it", "filter");
+    browser.double_click("Add", 100);
+    browser.wait_text("\nonce (filter)");
+    assert_eq!(browser.editor_text().matches("CONDITION").count(), 1);
+    browser.click("Discard the draft");
+    browser.wait_gone("once");
+
     browser.activate("Choose sink.rows");
     browser.click("chain.2.set");
     browser.click("chain.1.filter");

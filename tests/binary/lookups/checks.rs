@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::alerts::receiver;
-use crate::site::{Running, Site, assert_says, wait_for};
+use crate::site::{COPY, Running, Site, assert_says, table, wait_for};
 
 const APP: &str = "name: app
 timezone: Europe/Berlin
@@ -152,4 +152,31 @@ fn an_edit_alone_undoes_no_change_through_the_api() {
     assert_eq!(rate(), 9);
     site.expect(0, &format!("lookup init deck --force --url {}", server.url));
     assert_eq!(rate(), 1);
+}
+
+#[test]
+fn a_new_type_or_field_undoes_no_change_through_the_api() {
+    let edits = [("'decimal(8,4)'", "'decimal(9,5)'"), ("'decimal(8,4)'", "float"), ("float", "float, zone: text")];
+    for (old, new) in edits {
+        let site = Site::new(&format!(
+            "{COPY}lookups:
+  deck: {{ file: deck.csv, settle: 0s, key: [prefix], schema: [prefix: text, rate: {old}], stores: {{ by: {{ key: [prefix], values: [rate] }} }} }}\n"
+        ));
+        site.write("deck.csv", "prefix,rate,zone\n1,1,a\n2,2,a\n");
+        let server = site.serve("");
+        wait_for("the file", || server.get(DECK)["version"] == 1);
+        server.call("PATCH", DECK, "prefix,rate\n1,9\n");
+        server.stop();
+
+        site.edit(old, new);
+        assert_says(&site.expect(0, "check app.yaml --state"), "it is not loaded over them");
+        site.deliver("a.csv", table(0..1));
+        let server = site.serve("");
+        let refusal = "would undo later changes to 1 of its rows: prefix=1.";
+        wait_for("the refusal", || server.app()["cause"].as_str().unwrap_or_default().contains(refusal));
+        assert!(site.outputs().is_empty());
+        site.write("deck.csv", "prefix,rate,zone\n1,9,a\n2,2,a\n");
+        server.wait_committed(1);
+        assert_eq!(server.get(DECK)["history"][0]["undone"], Value::Null, "{new}");
+    }
 }

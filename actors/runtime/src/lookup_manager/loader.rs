@@ -220,9 +220,10 @@ impl SegmentLoader {
     /// New content says what the rows should be. An edit of the app does not, so it must not undo later changes.
     fn check_reload(&self, staged: &StagedVersion) -> Result<(), LookupError> {
         let name = staged.slot.plan.name();
+        let is_unfit = staged.slot.version().is_none();
         let is_only_edited = (self.catalog.storage.provenance(name).source.zip(staged.provenance.source))
-            .is_some_and(|(last, next)| last.content == next.content && last.recipe != next.recipe);
-        match is_only_edited && staged.undone.rows > 0 && staged.slot.version().is_some() {
+            .is_some_and(|(last, next)| last.content == next.content && (last.recipe != next.recipe || is_unfit));
+        match is_only_edited && staged.undone.rows > 0 {
             true => Err(LookupError::Conflict(undone::describe_refusal(name, &staged.undone))),
             false => Ok(()),
         }

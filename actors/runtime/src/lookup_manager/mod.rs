@@ -11,6 +11,7 @@ mod row_reader;
 mod scheduler;
 mod shared;
 mod sources;
+mod standing;
 mod status;
 mod undone;
 mod version_builder;
@@ -33,11 +34,11 @@ use query::QueryRun;
 use scheduler::LoadScheduler;
 
 pub(crate) use catalog::Catalog;
-pub(crate) use reading::outdated_segments;
 pub use reading::{Entry, Export};
 pub use request::{BadLine, Load, LoadKind, LoadPart, Loaded, LookupError, Rows, SegmentChange};
 pub use shared::SharedLookups;
 pub(crate) use sources::has_other_content;
+pub(crate) use standing::{changed_segments, outdated_segments};
 pub use status::SegmentStatus;
 pub(crate) use status::StoreStatus;
 

@@ -9,14 +9,13 @@ use millrace_checkpoint::StoreError;
 use millrace_config::suggestion;
 use millrace_connectors::clock;
 use millrace_formats::{Field, FileEncoder, OutputFormat, Schema, Type};
-use millrace_lookup::{LookupStorage, Probes, Version};
+use millrace_lookup::{Probes, Version};
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Map, Value};
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::{Catalog, LookupError};
-use crate::plan::AppPlan;
 use crate::values::{json_value, parse_key};
 
 /// Each export needs as much memory for sorting as a load.
@@ -35,7 +34,7 @@ pub struct Export {
     _turn: OwnedSemaphorePermit,
 }
 
-fn stored_schema(version: &Version) -> Result<Schema, StoreError> {
+pub(super) fn stored_schema(version: &Version) -> Result<Schema, StoreError> {
     let field = |(name, ty): &(String, String)| Some(Field::new(name, ty.parse().ok()?));
     let fields = version.columns().iter().map(field).collect::<Option<_>>();
     fields.map(|fields| Schema { fields }).ok_or_else(|| StoreError::damaged("a segment has a column of no known type"))
@@ -49,17 +48,6 @@ pub(super) fn column_positions(version: &Version, schema: &Schema) -> Result<Vec
         stored.position(&field.name).filter(|at| stored.fields[*at].ty == field.ty).ok_or_else(lacking)
     };
     schema.fields.iter().map(place).collect()
-}
-
-/// One message for each of the app's segments that must be loaded again, because its stored rows lack a field.
-pub(crate) fn outdated_segments(app: &AppPlan, storage: &LookupStorage) -> Result<Vec<String>, StoreError> {
-    let mut messages = Vec::new();
-    for plan in &app.segments {
-        let version = storage.version(&plan.segment.definition, storage.current(plan.name()))?;
-        let why = version.and_then(|version| column_positions(&version, &plan.segment.schema).err());
-        messages.extend(why.map(|why| format!("the segment `{}` must be loaded again: {why}", plan.name())));
-    }
-    Ok(messages)
 }
 
 /// Visits the version's rows in batches, in the order in which they were loaded.

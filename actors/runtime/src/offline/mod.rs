@@ -26,11 +26,23 @@ pub use rerun::{Job, Rerun, RerunRequest};
 pub use restore::{BackupChoices, RestoredApp, Rewound, restore_backup, restore_history};
 pub use trial::{Rejection, Trial, TrialResult};
 
-/// Which of the app's segments would keep it waiting after a start, and why.
+/// What a start of the app would mean for the stored rows of its segments.
 pub fn outdated_segments(app: &AppPlan, state: &Path) -> Result<Vec<String>, StartError> {
+    ask_lookups(state, |storage| lookup_manager::outdated_segments(app, storage))
+}
+
+/// The app's segments whose stored rows are not those that their own file or query gave.
+pub fn changed_segments(app: &AppPlan, state: &Path) -> Result<Vec<String>, StartError> {
+    ask_lookups(state, |storage| lookup_manager::changed_segments(app, storage))
+}
+
+fn ask_lookups(
+    state: &Path,
+    ask: impl Fn(&LookupStorage) -> Result<Vec<String>, millrace_checkpoint::StoreError>,
+) -> Result<Vec<String>, StartError> {
     let lookups = [state_paths::lookup_database(state)];
     state::undisturbed(&lookups, || match Database::exists(&lookups[0])? {
-        true => Ok(lookup_manager::outdated_segments(app, &LookupStorage::open(&lookups[0], Access::ReadOnly)?)?),
+        true => Ok(ask(&LookupStorage::open(&lookups[0], Access::ReadOnly)?)?),
         false => Ok(Vec::new()),
     })
 }

@@ -19,6 +19,8 @@ pub struct EditEffects {
     /// Why all apps of the server must restart. Without a cause, a reload is enough.
     pub restart: Option<String>,
     pub steps: Vec<StepEffect>,
+    /// What the app will wait for, and what can no longer be done after the edit.
+    pub notes: Vec<String>,
 }
 
 impl Server {
@@ -58,6 +60,15 @@ impl Server {
             let hangs = |actor| format!("{cause}, and the apps cannot restart while {actor} is stalled");
             refusals.extend(self.stalled().into_iter().map(hangs));
         }
-        Ok(EditEffects { refusals, restart, steps })
+        let reshaped = current.sinks.iter().filter(|old| {
+            old.corrections.is_some() && edited.sinks.iter().any(|new| new.name == old.name && new.schema != old.schema)
+        });
+        let notes = Vec::from_iter(reshaped.map(|sink| {
+            format!(
+                "the earlier rows of `{}` cannot be corrected once its columns change, so make any corrections first",
+                sink.name
+            )
+        }));
+        Ok(EditEffects { refusals, restart, steps, notes })
     }
 }

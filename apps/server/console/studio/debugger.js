@@ -3,7 +3,7 @@
 import { post } from "../api.js";
 import { h, show } from "../dom.js";
 import { failure, Outcome } from "../outcome.js";
-import { choice, field, form, hint, plainButton, section, textsOf } from "../widgets.js";
+import { AS_NAME, choice, field, form, hint, plainButton, section, textsOf } from "../widgets.js";
 import { booksOf, count } from "../words.js";
 import { stepsView, wayView } from "./run-views.js";
 import { dropZone, samples, withSamples } from "./samples.js";
@@ -55,7 +55,7 @@ export class Debugger {
     );
     const condition = field("where", { name: "condition", required: true, placeholder: "charge > 1", size: 28 });
     const stop = form([this.#stops, condition], "Stop at the next", (values) => this.#runUntil(textsOf(values)));
-    const name = field("Name of the case", { name: "name", required: true, pattern: "[A-Za-z0-9_\\-]+" });
+    const name = field("Name of the case", { name: "name", required: true, ...AS_NAME });
     const keep = form([name], "Keep this run as a test case", (values, submit) =>
       this.#caseOutcome.run(submit, () => this.#keepCase(textsOf(values).name)),
     );

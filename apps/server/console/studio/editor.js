@@ -18,6 +18,19 @@ const THEME = cm.EditorView.theme({
   ".tok-string": { color: "var(--good)" },
 });
 
+/**
+ * Keeps the line's indentation, and goes one level deeper below a key that has no value yet.
+ * @param {any} view
+ */
+function newLine(view) {
+  const { from } = view.state.selection.main;
+  const before = view.state.sliceDoc(view.state.doc.lineAt(from).from, from);
+  const [withDashes, spaces] = /^( *)(?:- +)*/.exec(before) ?? ["", ""];
+  const depth = /^[^#]*:\s*[>|]?\s*(#.*)?$/.test(before) ? withDashes.length + 2 : spaces.length;
+  view.dispatch(view.state.replaceSelection(`\n${" ".repeat(depth)}`), { scrollIntoView: true, userEvent: "input" });
+  return true;
+}
+
 export class Editor {
   element = h("div", { class: "editor" });
 
@@ -40,7 +53,7 @@ export class Editor {
       cm.syntaxHighlighting(cm.classHighlighter),
       cm.autocompletion({ override: [complete], icons: false }),
       // Tab is not bound, so that the keyboard can leave the editor.
-      cm.keymap.of([...cm.defaultKeymap, ...cm.historyKeymap, ...cm.searchKeymap]),
+      cm.keymap.of([{ key: "Enter", run: newLine }, ...cm.defaultKeymap, ...cm.historyKeymap, ...cm.searchKeymap]),
       cm.EditorView.lineWrapping,
       cm.EditorView.contentAttributes.of({ "aria-label": "App file" }),
       cm.EditorView.updateListener.of((update) => update.docChanged && onChange()),

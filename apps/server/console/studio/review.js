@@ -29,7 +29,8 @@ function diffView(hunks) {
 export function reviewOf({ diff, steps, refusals, restart, notes }, apply) {
   const effectOf = (/** @type {any} */ { was, effect, detail }) => [
     h("span", { class: effect === "lost" && "outcome bad" }, was && `was ${was}, and `, EFFECTS[effect]),
-    detail && h("pre", {}, detail),
+    // Its help is for the command line.
+    detail && h("pre", {}, detail.split("\n    help:")[0]),
   ];
   const lost = /** @type {any[]} */ (steps).filter(({ effect }) => effect === "lost");
   const consents = lost.map(({ step }) =>
@@ -55,6 +56,10 @@ export function reviewOf({ diff, steps, refusals, restart, notes }, apply) {
       steps,
       refusals.length > 0 ? "" : "The app has no step that keeps state.",
     ),
+    lost.length > 0 &&
+      hint(
+        "A step that is only renamed keeps its state with `was`. To write open windows out, run `millrace flush` first.",
+      ),
     ...notes.map((/** @type {string} */ note) => h("p", { class: "outcome warn" }, `Note that ${note}.`)),
     ...refusals.map((/** @type {string} */ why) => h("p", { class: "outcome bad" }, `This cannot be applied: ${why}`)),
     refusals.length === 0 && hint(`${how} Rows that have been written stay as they are.`),

@@ -185,6 +185,12 @@ export function addStep(text, after, { kind, name, settings, isStateful, isBranc
   const at = 1 + parts.findLastIndex(isBeside ? (part) => part.node === anchor.node : isAbove);
   const added = now.length - parts.length;
   const takesOver = !isBranch && now[at].hasStream;
+  const passedBy = parts.slice(0, at).find((part) => part.owner === undefined && part.inputs.includes(after));
+  if (takesOver && passedBy)
+    throw new Error(
+      `A step that keeps state goes into the context, where ${passedBy.name} cannot read it. ` +
+        'Add it after the last step of the chain, or tick "As a new branch".',
+    );
   const moved = (/** @type {number} */ input) => (input >= at ? input + added : input);
   const below = parts
     .slice(at)

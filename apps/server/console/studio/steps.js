@@ -3,7 +3,7 @@
 import { h, show, svg } from "../dom.js";
 import { drawing } from "../graph.js";
 import { Outcome } from "../outcome.js";
-import { choice, field, form, hint, plainButton } from "../widgets.js";
+import { AS_NAME, choice, field, form, hint, plainButton } from "../widgets.js";
 import { schemasAt } from "./completion.js";
 import { readApp } from "./model.js";
 import { addSink, addStep, remove, rewire } from "./rewiring.js";
@@ -26,7 +26,6 @@ const TEMPLATES = {
   join: "left: STREAM\nright: STREAM\non: [FIELD]\nwithin: 5s\ntime: FIELD",
   delay: "30s",
 };
-const NAME_PATTERN = "[A-Za-z0-9_][A-Za-z0-9_\\-]*";
 
 export class Steps {
   graph = h("div", { class: "scroll graph" });
@@ -149,7 +148,7 @@ export class Steps {
       "kind",
       Object.keys(this.help).map((kind) => [kind, kind]),
     );
-    const name = field("Name", { name: "name", pattern: NAME_PATTERN, size: 12 });
+    const name = field("Name", { name: "name", size: 12, ...AS_NAME });
     const settings = h(
       "textarea",
       { name: "settings", rows: 3, spellcheck: "false" },

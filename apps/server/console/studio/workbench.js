@@ -104,12 +104,14 @@ export async function workbench(app, root) {
     const onDisk = access.is_blank
       ? "does not exist yet"
       : is_running
-        ? "is running"
-        : "differs from the app that runs";
+        ? "is what the server has loaded"
+        : "differs from what the server has loaded";
     const overrule = () => {
       draft.overrule();
+      outcome.say(null);
       showStanding();
     };
+    if (draft.isOvertaken) review.replaceChildren();
     show(
       standing,
       (draft.isEdited || (!is_running && !access.is_blank)) &&

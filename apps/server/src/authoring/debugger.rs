@@ -72,8 +72,16 @@ pub(crate) fn debug(
     focus: Option<&Focus>,
 ) -> Result<DebugReport, Failure> {
     let mut interruptions = Interruptions::listen()?;
+    let changed = millrace_runtime::changed_segments(&app, state)?;
+    let is_stale = |name: &str| changed.iter().any(|it| it == name) && files.lookups.iter().all(|(it, _)| it != name);
+    let stale = app.segment_files().filter(|(segment, _)| is_stale(segment));
+    let mut warnings = Vec::from_iter(stale.map(|(segment, file)| {
+        format!(
+            "`{segment}` has the rows of {} in this run. The server's rows have been changed since.",
+            file.display()
+        )
+    }));
     let mut trial = Trial::new(app)?;
-    let mut warnings = Vec::new();
     for file in &files.inputs {
         if !trial.add_file(file, files.source.as_deref(), "choose its source")? {
             warnings.push(left_alone(file.file_name().unwrap_or_default().as_ref()));

@@ -17,8 +17,7 @@ pub(super) struct DiffLine {
 
 /// The runs of changed lines, each with a few lines around it.
 pub(super) fn hunks(old: &str, new: &str) -> Vec<Vec<DiffLine>> {
-    let old = Vec::from_iter(old.lines());
-    let new = Vec::from_iter(new.lines());
+    let [old, new] = [old, new].map(|text| Vec::from_iter(text.trim_start_matches('\u{feff}').lines()));
     let groups = similar::group_diff_ops(similar::capture_diff_slices(Algorithm::Patience, &old, &new), CONTEXT_LINES);
     let line = |change: similar::Change<&str>| DiffLine {
         old: change.old_index().map(|at| at + 1),

@@ -32,8 +32,6 @@ pub(crate) struct EditPlan {
     diff: Vec<Vec<DiffLine>>,
     #[serde(flatten)]
     pub(super) effects: EditEffects,
-    /// What the app will wait for.
-    notes: Vec<String>,
     /// The version of the file on disk.
     pub(super) version: String,
     /// All apps of the server, with the edit.
@@ -74,7 +72,6 @@ impl Studio {
         let diff = hunks(texts.get(&path).map_or("", String::as_str), &text);
         let edited = self.edited(app, text)?.load().map_err(wrong)?;
         let name = edited.name().to_owned();
-        let mut notes = outdated_segments(&edited, &self.state)?;
         let mut apps = Vec::new();
         let mut position = 0;
         let mut loaded = Vec::new();
@@ -93,12 +90,15 @@ impl Studio {
         };
         loaded.extend(edited.segment_files().filter(|(_, file)| file.exists()).map(|(name, _)| name.to_owned()));
         let empty = edited.outline().segments.into_iter().filter(|segment| !loaded.contains(segment));
-        notes.extend(empty.map(|segment| format!("the app takes no input until the segment `{segment}` is loaded")));
+        effects.notes.extend(outdated_segments(&edited, &self.state)?);
+        effects
+            .notes
+            .extend(empty.map(|segment| format!("the app takes no input until the segment `{segment}` is loaded")));
         // The lookup manager has its settings from the first app, so the order stays.
         apps.insert(position, edited);
         effects.refusals.extend(AppPlan::conflicts(&apps, &settings));
         let version = version_of(&text_on_disk(&path)?.unwrap_or_default());
-        Ok(EditPlan { name, diff, effects, notes, version, apps })
+        Ok(EditPlan { name, diff, effects, version, apps })
     }
 }
 
@@ -106,5 +106,5 @@ impl Studio {
 fn first_effects(app: &AppPlan) -> EditEffects {
     let new = |step: &str| StepEffect { step: step.to_owned(), was: None, effect: Effect::New, detail: None };
     let steps = app.graph.stateful_steps().iter().map(|step| new(step.name())).collect();
-    EditEffects { refusals: Vec::new(), restart: Some("it is the server's first app".into()), steps }
+    EditEffects { restart: Some("it is the server's first app".into()), steps, ..EditEffects::default() }
 }
