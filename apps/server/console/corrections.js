@@ -108,7 +108,7 @@ function differencesOf({ first_unit, last_unit, lookups, sinks, held_before, hel
       [
         ["Sink", (row) => row.name],
         ...["Changed", "Added", "Removed"].map(counted),
-        ["Amount", (row) => row.column],
+        ["Amount", (row) => row.column, "prose"],
         ...["Old", "New", "Difference"].map(summed),
       ],
       rows,
