@@ -126,10 +126,12 @@ fn a_bad_edit_leaves_the_old_app_running() {
         site.edit(from, to);
         let (status, text) = server.request("POST", "/v1/apps/app/reload", &[], "");
         assert!(status == 422 && text.contains(said) && !text.contains("sesame"), "{to}: {status} {text}");
+        let has_failed = || server.metric(r#"millrace_app_reload_failed{app="app"}"#);
+        assert_eq!(has_failed(), 1.0);
         site.write("app.yaml", APP);
+        assert_eq!(has_failed(), 0.0, "the file is as it was");
     }
     assert!(!server.log().contains("sesame"));
-    assert_eq!(server.metric(r#"millrace_app_reload_failed{app="app"}"#), 1.0);
     deliver(&site, &[2, 3]);
     server.wait_committed(2);
     assert_eq!(server.get("/v1/apps/app/aggregates/daily")["rows"][0]["calls"], 3);
